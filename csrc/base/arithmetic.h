@@ -1,0 +1,17 @@
+// Integer division as index expressions define it. A zero divisor, which only an empty tensor
+// brings, gives quotient 0 and leaves the dividend as the remainder.
+#pragma once
+
+#include <cstdint>
+
+namespace fusewright {
+
+constexpr int64_t floorDiv(int64_t a, int64_t b) {
+  if (b == 0) return 0;
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+constexpr int64_t floorMod(int64_t a, int64_t b) { return a - floorDiv(a, b) * b; }
+constexpr int64_t ceilDiv(int64_t a, int64_t b) { return floorDiv(a + b - 1, b); }
+constexpr int64_t roundUp(int64_t a, int64_t multiple) { return ceilDiv(a, multiple) * multiple; }
+
+}  // namespace fusewright

@@ -1,0 +1,56 @@
+#include "base/target.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+Target card(const char* name, int architecture, int64_t sms, int64_t shared_kb, int64_t threads,
+            int64_t blocks, double terabytes_per_second) {
+  return {.name = name,
+          .architecture = architecture,
+          .sm_count = sms,
+          .shared_bytes_per_block = (shared_kb - 1) * 1024,
+          .shared_bytes_per_sm = shared_kb * 1024,
+          .threads_per_sm = threads,
+          .blocks_per_sm = blocks,
+          .bytes_per_microsecond = terabytes_per_second * 1e6};
+}
+
+}  // namespace
+
+Target Target::named(std::string_view name) {
+  const std::vector<Target> cards = {
+      card("a100", 80, 108, 164, 2048, 32, 1.7), card("a10", 86, 72, 100, 1536, 16, 0.5),
+      card("l4", 89, 58, 100, 1536, 24, 0.25), Target{}, card("h200", 90, 132, 228, 2048, 32, 4.2)};
+  for (const Target& target : cards) {
+    if (name == target.name || name == str("sm_", target.architecture)) return target;
+  }
+  throw Error(str("unknown target '", name, "'; known ones are ",
+                  join(cards, ", ", [](const Target& target) {
+                    return str(target.name, " (sm_", target.architecture, ")");
+                  })));
+}
+
+Occupancy occupancy(const Target& target, int64_t threads, int64_t registers_per_thread,
+                    int64_t shared_bytes) {
+  // The hardware hands out whole warps, 8 registers a thread and 128 shared bytes at a time, and
+  // each of an SM's four quarters has its own registers.
+  const int64_t warps = ceilDiv(std::max<int64_t>(threads, 1), kWarpSize);
+  const int64_t warp_registers = roundUp(std::max<int64_t>(registers_per_thread, 1), 8) * kWarpSize;
+  const int64_t block_bytes = roundUp(shared_bytes + target.reserved_shared_bytes, 128);
+  const bool fits = shared_bytes <= target.shared_bytes_per_block;
+  const std::array<Occupancy, 4> limits = {
+      {{target.threads_per_sm / kWarpSize / warps, "threads"},
+       {target.blocks_per_sm, "blocks"},
+       {target.registers_per_sm / 4 / warp_registers * 4 / warps, "registers"},
+       {fits ? target.shared_bytes_per_sm / std::max<int64_t>(block_bytes, 1) : 0,
+        "shared memory"}}};
+  return *std::ranges::min_element(limits, {}, &Occupancy::blocks_per_sm);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,65 @@
+// Where a kernel's buffers live, and what that costs, for particular sizes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernel_ir/kernel.h"
+
+namespace fusewright {
+
+struct MemoryPlan {
+  struct Buffer {
+    std::string name;
+    std::string label;  // the user's text
+    DataType dtype;
+    MemoryType memory;
+    int64_t bytes = 0;              // a thread's, a block's or the grid's, by memory
+    std::optional<int64_t> offset;  // in shared memory
+    Lifetime lifetime;
+    std::string alias;  // its host's name, or empty
+    bool promoted = false;
+    std::string note;
+  };
+
+  struct Barrier {
+    int position;
+    kir::SyncScope scope;
+    kir::SyncCause cause;
+    std::string reason;
+  };
+
+  struct SharedAccess {
+    int position;
+    std::string buffer;
+    bool writes;
+    int bank_conflict_ways;  // for the first warp's first access; 1 is conflict-free
+  };
+
+  std::string kernel_name;
+  SharedAllocator allocator = SharedAllocator::Packed;
+  std::string target;
+  int64_t shared_bytes = 0;
+  // The most shared bytes live at once: no plan, with any number of barriers, takes fewer.
+  int64_t lower_bound_bytes = 0;
+  int64_t barriers = 0;  // barrier statements
+  int64_t threads = 0;   // a block
+  int64_t estimated_registers = 0;
+  Occupancy occupancy;
+  int positions = 0;  // lifetimes lie in [0, positions)
+
+  std::vector<Buffer> buffers;  // all but inputs and outputs
+  std::vector<Barrier> barrier_list;
+  std::vector<SharedAccess> shared_accesses;
+  std::vector<std::string> advice;
+
+  // By name or label; throws if there is none.
+  const Buffer& buffer(std::string_view name) const;
+};
+
+// For a kernel with symbolic extents, give the arguments' sizes as bindSizes takes them.
+MemoryPlan memoryPlan(const kir::Kernel& kernel, const std::vector<Shape>& sizes = {});
+MemoryPlan memoryPlanAt(const kir::Kernel& kernel, const Bindings& bindings);
+
+}  // namespace fusewright

@@ -1,0 +1,110 @@
+// The axes of an operation, and the splits and merges that turn them into loops.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/parallel_type.h"
+#include "symbolic/expr.h"
+
+namespace fusewright {
+
+class Fusion;
+
+enum class IterType : uint8_t {
+  Iteration,
+  Reduction,
+  Broadcast,  // of extent 1, and stretched to match other operands
+};
+
+class IterDomain {
+ public:
+  IterDomain(const Fusion* fusion, Expr extent, IterType type)
+      : fusion_(fusion), extent_(std::move(extent)), type_(type) {}
+
+  Expr extent() const;
+  IterType type() const { return type_; }
+  bool isReduction() const { return type_ == IterType::Reduction; }
+  bool isBroadcast() const { return type_ == IterType::Broadcast; }
+  ParallelType getParallelType() const { return parallel_type_; }
+  void parallelize(ParallelType type) { parallel_type_ = type; }
+
+ private:
+  friend class Domain;
+
+  const Fusion* fusion_;
+  Expr extent_;
+  IterType type_;
+  ParallelType parallel_type_ = ParallelType::Serial;
+};
+
+std::string toString(const IterDomain& axis);
+
+// Relates three axes by whole = outer * extent(inner) + inner.
+struct Transform {
+  enum class Kind : uint8_t {
+    InnerSplit,  // `inner` has `factor` elements
+    OuterSplit,  // `outer` has `factor` elements
+    Merge,
+  };
+
+  Kind kind;
+  IterDomain* whole;
+  IterDomain* outer;
+  IterDomain* inner;
+  Expr factor;
+
+  bool isSplit() const { return kind != Kind::Merge; }
+};
+
+using Axes = std::vector<IterDomain*>;
+
+// A forest of transforms with three cuts through it:
+//
+//   root     the operation's iteration space, in which access maps are written
+//   logical  the axes of the result: the root less its reduced axes, except after rFactor
+//   loop     the loops that compute it, outermost first
+class Domain {
+ public:
+  Domain() = default;
+  Domain(const Fusion* fusion, const std::vector<Expr>& extents,
+         const std::vector<IterType>& types);
+
+  const Axes& root() const { return root_; }
+  const Axes& logical() const { return logical_; }
+  const Axes& loop() const { return loop_; }
+  const std::vector<Transform>& transforms() const { return transforms_; }
+  // Whether rFactor left some of the root's reduction for a consumer to finish.
+  bool isPartial() const { return partial_; }
+
+  // These take loop axes, and put the result in the place of `whole` and of `outer`.
+  Transform split(IterDomain* whole, const Expr& factor, bool inner_split);
+  Transform merge(IterDomain* outer, IterDomain* inner);
+  void setLoop(Axes loop) { loop_ = std::move(loop); }
+  // Adds a broadcast loop axis that the tensor lacks, so that it can follow a consumer's merge.
+  IterDomain* addPlaceholder();
+  // Undoes every transform that rFactor did not build on.
+  void reset();
+  // Makes the reduced loop axes in `kept` axes of the result.
+  void keepPartials(const Axes& kept);
+
+  // A deep copy, whose axes belong to `fusion`.
+  Domain clone(const Fusion* fusion) const;
+
+ private:
+  IterDomain* addAxis(Expr extent, IterType type);
+
+  const Fusion* fusion_ = nullptr;
+  std::vector<std::unique_ptr<IterDomain>> axes_;
+  Axes root_;
+  Axes logical_;
+  Axes loop_;
+  std::vector<Transform> transforms_;
+  // What `reset` goes back to.
+  Axes initial_loop_;
+  size_t fixed_transforms_ = 0;
+  bool partial_ = false;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,104 @@
+// A graph of tensor operations. It owns its tensors and operations.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ir/signature.h"
+#include "ir/tensor_view.h"
+
+namespace fusewright {
+
+inline constexpr size_t kMaxRank = 64;
+inline constexpr size_t kMaxOperations = 200'000;
+
+class Fusion {
+ public:
+  using Input = std::variant<TensorView*, Scalar>;
+
+  struct Output {
+    TensorView* tensor;
+    std::vector<Expr> strides;      // empty for contiguous
+    TensorView* updates = nullptr;  // the input whose memory receives it
+  };
+
+  Fusion() = default;
+  // A deep copy, schedule included; tensors keep their ids.
+  Fusion(const Fusion& other);
+  Fusion& operator=(const Fusion&) = delete;
+
+  void addInput(TensorView* tensor);
+  void addInput(const Scalar& scalar);
+  // An input, or a tensor that is an output already, is copied.
+  void addOutput(TensorView* tensor);
+  // With these strides, in elements, which must not make elements overlap.
+  void addOutput(TensorView* tensor, std::vector<Expr> strides);
+  // Adds `tensor` as an output that overwrites `input`. Every operation sees the old values.
+  void aliasOutputToInput(TensorView* tensor, TensorView* input);
+  // Makes FusionExecutorCache end a kernel at `tensor`: its consumers read it from global memory.
+  void cutAfter(TensorView* tensor);
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  bool isCutAfter(const TensorView* tensor) const;
+  TensorView* tensor(size_t id) const { return tensors_.at(id).get(); }
+  size_t tensorCount() const { return tensors_.size(); }
+  // The inputs and the operations that outputs depend on, producers first.
+  std::vector<Operation*> operations() const;
+  std::vector<TensorView*> allTvs() const;
+
+  // Operands that must agree make their extents one. This gives an expression in the extents that
+  // remain.
+  Expr resolve(const Expr& expr) const;
+  // Throws if the graph cannot run: it has no output, or uses a value that is not an input.
+  Signature signature() const;
+
+  // What follows is for the code that defines operations and schedule primitives.
+
+  // Adds an operation, with one output for each type, at the end or just ahead of `before`.
+  Operation* define(Operation operation, const std::vector<DataType>& types,
+                    const Operation* before = nullptr);
+  // A size of -1 is symbolic. The innermost `contiguous_axes` have no gaps between them.
+  TensorView* defineInput(std::vector<Expr> sizes, DataType dtype, size_t contiguous_axes);
+  Scalar defineScalar(DataType dtype);
+  // Swaps the definitions of two tensors' operations, which must have as many outputs.
+  void swapOutputs(Operation* a, Operation* b);
+  // Checked now if it can be, and otherwise at launch.
+  void requireEqual(const Expr& a, const Expr& b, const std::string& what);
+  void requireAtMost(const Expr& a, const Expr& b, const std::string& what);
+
+ private:
+  Signature::Input describeInput(const Input& input) const;
+  void checkOwns(const TensorView* tensor) const;
+
+  std::vector<std::unique_ptr<Operation>> operations_;  // producers first
+  std::vector<std::unique_ptr<TensorView>> tensors_;    // by id
+  std::vector<Input> inputs_;
+  std::vector<Output> outputs_;
+  std::vector<size_t> cuts_;
+  std::unordered_map<size_t, Signature::Input> declared_;  // input tensors, by id
+  std::vector<Signature::Requirement> requirements_;
+  Substitution equal_extents_;
+  size_t scalar_count_ = 0;
+};
+
+std::string toString(const Fusion& fusion);
+
+// Names the fusion that makeSymbolicTensor, full and their like add to, on this thread.
+class FusionGuard {
+ public:
+  explicit FusionGuard(Fusion* fusion);
+  ~FusionGuard();
+  FusionGuard(const FusionGuard&) = delete;
+  FusionGuard& operator=(const FusionGuard&) = delete;
+
+  // Throws if there is none.
+  static Fusion* getCurFusion();
+
+ private:
+  Fusion* previous_;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,17 @@
+// Inlining many tensors at once.
+#pragma once
+
+#include <vector>
+
+#include "ir/tensor_view.h"
+
+namespace fusewright {
+
+// Inlines each tensor as deeply as is legal, but not into an Unroll or vector axis of its own.
+void inlineMost();  // all of the current fusion's
+void inlineMost(const std::vector<TensorView*>& tensors);
+
+// The same, but no deeper than the loops that correspond to the first `position` of `reference`.
+void inlineAllAt(TensorView* reference, int64_t position);
+
+}  // namespace fusewright

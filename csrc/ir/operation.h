@@ -1,0 +1,72 @@
+// How a tensor is defined. There are few kinds: what tells a slice from a transpose, or a gather
+// from a broadcast, is the access map of an operand.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/opcode.h"
+#include "ir/domain.h"
+#include "ir/scalar.h"
+#include "symbolic/condition.h"
+
+namespace fusewright {
+
+class TensorView;
+
+// Stands for the operation's position on its root axis `axis`, in access maps and scalar operands.
+const Expr& coordinate(size_t axis);
+// Stands for the value of a Gather's operand 0.
+const Expr& gatheredIndex();
+
+// From an operation's coordinates to those of the element that it reads.
+struct AccessMap {
+  std::vector<Expr> coordinates;  // one for each logical axis of the operand
+  Guard valid;                    // where there is such an element
+
+  static AccessMap identity(size_t rank);
+};
+
+// A tensor's element, or a scalar.
+struct Operand {
+  TensorView* tensor = nullptr;
+  AccessMap map;
+  Scalar scalar = 0;  // if there is no tensor; an expression may use coordinates
+};
+
+// One step of the graph, with the loops that compute it. Its outputs share that schedule.
+//
+// Extents in access maps and scalars are as they were written; see Fusion::resolve.
+struct Operation {
+  enum class Kind : uint8_t {
+    Input,
+    // The first operand whose map is valid, cast to the output's type; the last is valid wherever
+    // no other is. Copies, casts, fills and all movement operations are of this kind.
+    Move,
+    // `opcode` on the operands, each cast to `operand_type` (but Where's condition is a bool).
+    Pointwise,
+    // Operand 1, at the position that operand 0 gives; that must be within [0, gather_extent).
+    Gather,
+    // `combiner` over the reduced root axes; operand i is cast to output i's compute type. Where
+    // operand 0's map is not valid, the tuple is skipped.
+    Reduce,
+  };
+
+  Kind kind = Kind::Input;
+  std::string name;  // as the user called it: "add", "pad"
+  std::vector<Operand> operands;
+  std::vector<TensorView*> outputs;
+  Opcode opcode = Opcode::Add;
+  DataType operand_type = DataType::Float;
+  Combiner combiner = Combiner::Sum;
+  Expr gather_extent;
+
+  Domain domain;
+  size_t inline_position = 0;  // how many outer loop axes it shares with its consumers
+  bool folded = false;         // computed anew wherever it is read, with no loops and no buffer
+};
+
+std::string toString(const Operation& operation);
+
+}  // namespace fusewright

@@ -1,0 +1,100 @@
+// A tensor in the graph, and the primitives that schedule it.
+//
+// Axes are loop axes, outermost first; negative ones count from the end. Primitives refuse what is
+// wrong on its face, and lowering refuses the rest, with a ScheduleError.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/operation.h"
+
+namespace fusewright {
+
+class TensorView {
+ public:
+  // Tensors are made by Fusion::define.
+  TensorView(Fusion* fusion, Operation* definition, size_t id, DataType dtype)
+      : fusion_(fusion), definition_(definition), id_(id), dtype_(dtype) {}
+
+  Fusion* fusion() const { return fusion_; }
+  Operation* definition() const { return definition_; }
+  Domain& domain() const { return definition_->domain; }
+  DataType dtype() const { return dtype_; }
+  size_t id() const { return id_; }
+  // "T3", as dumps and generated code call it.
+  std::string name() const;
+  // Any text; dumps and errors show it beside the name.
+  const std::string& label() const { return label_; }
+  TensorView* setLabel(std::string label);
+
+  // The shape that consumers see.
+  int64_t rank() const;
+  Expr size(int64_t logical_axis) const;
+  std::vector<Expr> sizes() const;
+
+  bool isFusionInput() const { return definition_->kind == Operation::Kind::Input; }
+  bool isFusionOutput() const;
+
+  int64_t nDims() const;
+  IterDomain* axis(int64_t position) const;
+
+  // [n] becomes [ceil(n / factor), factor], or [factor, ceil(n / factor)] for an outer split.
+  TensorView* split(int64_t position, const Expr& factor, bool inner_split = true);
+  TensorView* merge(int64_t outer, int64_t inner);
+  TensorView* merge(int64_t outer);  // with the next
+  // Axes that are not named keep their order.
+  TensorView* reorder(const std::unordered_map<int64_t, int64_t>& old_to_new);
+
+  MemoryType getMemoryType() const { return memory_; }
+  TensorView* setMemoryType(MemoryType memory);
+  // Why the library chose that memory, for dumps.
+  const std::string& memoryNote() const { return memory_note_; }
+  void setMemoryNote(std::string note) { memory_note_ = std::move(note); }
+
+  // Asks that later shared buffers take this one's bytes, even at the price of a barrier.
+  void promoteReuse(bool promote = true);
+  bool shouldPromoteReuse() const { return promote_reuse_; }
+
+  // A register copy, which this tensor's consumers then read.
+  TensorView* cacheAfter();
+  // A register tensor that takes over the computation, of which this one becomes a copy.
+  TensorView* cacheBefore();
+
+  // A new tensor reduces the loop axes `positions`, and this one reduces what is left of them.
+  TensorView* rFactor(const std::vector<int64_t>& positions);
+  // For a reduction with several outputs: the new tensor for each of `outputs`.
+  std::vector<TensorView*> rFactor(const std::vector<int64_t>& positions,
+                                   const std::vector<TensorView*>& outputs);
+
+  // Shares the first `position` loops with the consumers; -1 means all. With `best_effort`, as many
+  // of them as is legal.
+  TensorView* inlineAt(int64_t position, bool best_effort = false);
+  int64_t getComputeAtPosition() const;
+  // Gives this tensor, and those between it and `consumer`, the first `position` loops of
+  // `consumer`, and inlines them there.
+  TensorView* computeAt(TensorView* consumer, int64_t position, bool best_effort = false);
+  // Computes the tensor anew wherever it is read. It then has no loops and no buffer, and a
+  // movement operation becomes part of its consumer's index.
+  TensorView* fold();
+
+ private:
+  friend class Fusion;
+
+  Fusion* fusion_;
+  Operation* definition_;
+  size_t id_;
+  DataType dtype_;
+  std::string label_;
+  MemoryType memory_ = MemoryType::Local;
+  std::string memory_note_;
+  bool promote_reuse_ = false;
+};
+
+// Its name, and its label if it has one: how messages refer to it.
+std::string describe(const TensorView* tensor);
+// With its type, memory and loop axes.
+std::string toString(const TensorView* tensor);
+
+}  // namespace fusewright

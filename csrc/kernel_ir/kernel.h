@@ -1,0 +1,96 @@
+// A kernel: a plain value that holds no pointer into the fusion it came from.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "ir/signature.h"
+#include "kernel_ir/statement.h"
+#include "symbolic/assumptions.h"
+
+namespace fusewright {
+
+enum class SharedAllocator : uint8_t {
+  Packed,  // chooses offsets and barriers together
+  Stack,   // reuses only across barriers, as nvFuser does
+};
+
+// A closed range of statement positions.
+struct Interval {
+  int first = 0;
+  int last = -1;
+
+  bool overlaps(const Interval& other) const { return first <= other.last && other.first <= last; }
+  bool operator==(const Interval&) const = default;
+};
+
+struct Lifetime {
+  Interval inner;  // first write to last read
+  Interval outer;  // widened over the loops that carry the buffer's contents
+};
+
+}  // namespace fusewright
+
+namespace fusewright::kir {
+
+struct Buffer {
+  std::string name;  // a unique identifier that the compiler made, such as "T3"
+  DataType dtype = DataType::Float;
+  MemoryType memory = MemoryType::Local;
+  Expr elements;      // constant in registers; a global tensor's span
+  std::string label;  // the user's name for the tensor: any text, to be escaped wherever shown
+  std::string note;   // why it lives in this memory, where the library chose
+
+  // A global buffer is an input, an output, or with neither a temporary that the launch allocates.
+  // Each of its elements is written by one thread only.
+  std::optional<size_t> input;
+  std::optional<size_t> output;
+  bool crosses_blocks = false;  // read by a block other than the one that wrote it
+
+  bool promote_reuse = false;
+  int alignment = 1;              // bytes, enough for the widest access of it and its guests
+  std::optional<BufferId> alias;  // the host whose storage it uses
+  std::optional<Expr> offset;     // bytes into the shared arena; a guest has its host's
+  Lifetime lifetime;
+
+  Expr bytes() const { return elements * sizeOf(dtype); }
+};
+
+struct Kernel {
+  std::string name = "kernel";
+  Signature signature;
+  std::vector<Buffer> buffers;
+  Body body;
+
+  // Each at least 1 wherever the assumptions hold.
+  PerLaunchType<Expr> launch = {{1, 1, 1, 1, 1, 1}};
+  Expr shared_bytes;
+  std::vector<Assumption> assumptions;
+  // Int32 is right only for arguments that pass `indicesFitInt32`.
+  DataType index_type = DataType::Int64;
+  // The message for each fault that a Lookup can report.
+  std::vector<std::string> faults;
+
+  // What it was planned for, and the planner's account of its decisions, a line each.
+  Target target;
+  SharedAllocator shared_allocator = SharedAllocator::Packed;
+  std::vector<std::string> decisions;
+
+  BufferId addBuffer(Buffer buffer) {
+    buffers.push_back(std::move(buffer));
+    return buffers.size() - 1;
+  }
+  BufferId hostOf(BufferId buffer) const { return buffers[buffer].alias.value_or(buffer); }
+  // Throws if there is none of that name.
+  BufferId findBuffer(std::string_view buffer_name) const;
+  Expr threadsPerBlock() const;
+  // Whether it has a grid barrier, so that all its blocks must be resident at once.
+  bool isCooperative() const;
+};
+
+// The launch-time symbols that the statements and offsets use, in a fixed order.
+std::vector<Expr> symbolsOf(const Kernel& kernel);
+
+}  // namespace fusewright::kir

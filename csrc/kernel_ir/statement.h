@@ -1,0 +1,133 @@
+// The statements of a kernel. Every thread of the launch runs the same list.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/parallel_type.h"
+#include "kernel_ir/value.h"
+
+namespace fusewright::kir {
+
+struct Stmt;
+using Body = std::vector<Stmt>;
+
+// threadIdx.x and its five siblings.
+const Expr& launchIndex(ParallelType type);
+
+// `extent` is the same in every thread.
+struct For {
+  Expr index;
+  Expr extent;
+  ParallelType type = ParallelType::Serial;
+  Body body;
+
+  // Whether no `for` is emitted: the body runs once, in the enclosing scope. Bound to blocks or
+  // threads, `index` is the launch index, and guards inside see to the extent. Otherwise it is 0.
+  bool isTrivial() const { return isLaunch(type) || isVector(type) || extent == 1; }
+};
+
+struct If {
+  Guard guard;
+  Body body;
+  Body otherwise;
+};
+
+// Where a local or shared buffer's contents begin: nothing in it survives from an earlier
+// iteration of the loops around. It declares a register array for the rest of the scope.
+struct Allocate {
+  BufferId buffer;
+};
+
+// Gives an index symbol the int64 `value`, which came from memory. Outside [0, extent) the symbol
+// gets `extent` instead, and where `guard` holds the launch reports fault number `fault`.
+struct Lookup {
+  Expr symbol;
+  Value value;
+  Expr extent;
+  Guard guard;
+  size_t fault = 0;
+};
+
+// Makes the lookups in order, computes all values, then stores each to its target, whose type it
+// has. A target wider than one element is alone, and its value is a constant, an unguarded Load of
+// the same width, or a Cast of such a Load.
+struct Assign {
+  std::vector<Access> targets;
+  std::vector<Value> values;
+  std::vector<Lookup> lookups;
+};
+
+// Each thread gets `source` of the thread whose lane is its own xor `lane_mask`. Both are
+// registers. All 32 threads of the warp must reach it.
+struct Shuffle {
+  Access target;
+  Access source;
+  int lane_mask;
+};
+
+// Combines register buffers, a tuple element by element, across the launch dimensions `across`, and
+// leaves the result in every thread. Lowering expands it; nothing downstream sees one.
+struct Collective {
+  Combiner combiner;
+  std::vector<BufferId> buffers;
+  std::vector<ParallelType> across;
+  bool approximate = false;
+};
+
+enum class SyncScope : uint8_t { Block, Grid };
+enum class SyncCause : uint8_t {
+  DataFlow,   // threads exchange values through one buffer
+  Promotion,  // it lets buffers share memory, at the user's or the planner's wish
+  Overlap,    // buffers that share memory would race without it
+};
+
+// A barrier. All threads of its scope must reach it.
+struct Sync {
+  SyncScope scope = SyncScope::Block;
+  SyncCause cause = SyncCause::DataFlow;
+  std::string reason;  // names buffers by `name`, so it holds no user's text
+};
+
+struct Stmt {
+  std::variant<For, If, Allocate, Assign, Shuffle, Collective, Sync> node;
+  // The place in program order that lifetimes refer to. A loop's end has one of its own. Passes
+  // after memory planning keep both, so copies of a statement share them.
+  int position = -1;
+  int end_position = -1;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&node);
+  }
+  template <class T>
+  T* as() {
+    return std::get_if<T>(&node);
+  }
+};
+
+Stmt assign(Access target, Value value);
+// `stmt` itself if the guard is empty.
+Stmt guarded(Guard guard, Stmt stmt);
+
+// One read or write that a statement makes, where `guard` holds.
+struct Effect {
+  Access access;
+  bool writes;
+  Guard guard;
+};
+// The statement's own, reads first; those of statements nested in it are not included.
+std::vector<Effect> effectsOf(const Stmt& stmt);
+// The statement's own index expressions, conditions' slacks included.
+std::vector<Expr> exprsOf(const Stmt& stmt);
+
+// In program order, a loop or branch before its contents.
+void forEachStmt(const Body& body, const std::function<void(const Stmt&)>& visit);
+// Each statement list, innermost first, `body` last.
+void forEachBody(Body& body, const std::function<void(Body&)>& visit);
+// Sets every position.
+void number(Body& body);
+
+}  // namespace fusewright::kir

@@ -1,0 +1,60 @@
+// Elementwise operations. Shapes broadcast and types promote as in PyTorch.
+#pragma once
+
+#include <type_traits>
+#include <vector>
+
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+// A tensor, a scalar or a plain number.
+class Val {
+ public:
+  Val(TensorView* tensor);
+  template <class T>
+  requires(!std::is_pointer_v<T> && std::is_constructible_v<Scalar, T>) Val(const T& scalar)
+      : scalar_(scalar) {}
+
+  TensorView* tensor() const { return tensor_; }  // null for a scalar
+  const Scalar& scalar() const { return scalar_; }
+  DataType dtype() const { return tensor_ != nullptr ? tensor_->dtype() : scalar_.dtype(); }
+
+ private:
+  TensorView* tensor_ = nullptr;
+  Scalar scalar_ = 0;
+};
+
+// With scalars alone, the result has rank 0.
+TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands);
+
+// One function for each row of base/opcodes.inc: neg(a), add(a, b), where(condition, a, b), ...
+// At least one argument must be a tensor or a Scalar, so that exp(1.0) is still the C library's.
+template <class... Ts>
+concept GraphOperands = (std::is_constructible_v<Val, Ts> && ...) &&
+                        !(std::is_arithmetic_v<Ts> && ...);
+
+#define FW_OPCODE(Op, name, arity, ...)                                        \
+  template <class... Ts>                                                       \
+  requires(sizeof...(Ts) == (arity) && GraphOperands<Ts...>) TensorView* name( \
+      const Ts&... operands) {                                                 \
+    return pointwise(Opcode::Op, {Val(operands)...});                          \
+  }
+#include "base/opcodes.inc"
+
+// A copy.
+TensorView* set(TensorView* x);
+// It really rounds, even where the result is widened again.
+TensorView* castOp(DataType dtype, TensorView* x);
+
+TensorView* square(TensorView* x);
+TensorView* frac(TensorView* x);
+TensorView* isfinite(TensorView* x);
+TensorView* clamp(TensorView* x, const Val& low, const Val& high);
+TensorView* lerp(TensorView* start, TensorView* end, const Val& weight);
+TensorView* logicalNot(TensorView* x);
+TensorView* logicalAnd(TensorView* a, TensorView* b);
+TensorView* logicalOr(TensorView* a, TensorView* b);
+TensorView* logicalXor(TensorView* a, TensorView* b);
+
+}  // namespace fusewright

@@ -1,0 +1,59 @@
+// The kernels that run an unscheduled fusion: segmented, scheduled and lowered for some arguments.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "device_lower/lower.h"
+
+namespace fusewright {
+
+// Made for particular sizes, strides and alignments. Values live in numbered slots: the fusion's
+// inputs come first, in order.
+struct ExecutionPlan {
+  // A slot's value, or a number that follows from the arguments' sizes.
+  struct Slot {
+    size_t index;
+  };
+  using Source = std::variant<Slot, int64_t>;
+
+  struct Step {
+    // The same object for as long as the Planner finds it right, across steps and across plans.
+    std::shared_ptr<const kir::Kernel> kernel;
+    std::string scheduler;
+    std::vector<Source> inputs;    // one for each input of the kernel's signature
+    std::vector<size_t> outputs;   // likewise, the slots to fill
+    std::vector<size_t> released;  // slots that nothing reads after this step
+  };
+
+  size_t slot_count = 0;
+  std::vector<Step> steps;
+  std::vector<size_t> outputs;  // the slot of each output of the fusion
+  // Each kernel, each cut with its reason, and where each intermediate lives.
+  std::string explanation;
+};
+
+// Plans one fusion for many arguments. Not safe to call from two threads at once.
+class Planner {
+ public:
+  // Keeps a reference to `fusion`, whose schedule it ignores. `options.example` is ignored too.
+  Planner(const Fusion& fusion, LowerOptions options);
+  ~Planner();
+  Planner(const Planner&) = delete;
+  Planner& operator=(const Planner&) = delete;
+
+  // `bindings` come from bindArguments on the fusion's signature. A plan never depends on the
+  // value of a scalar input, unless `dependsOnValueOf` says so.
+  ExecutionPlan plan(const Bindings& bindings);
+  // Whether this input is an integer that some extent or position is computed from.
+  bool dependsOnValueOf(size_t input) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace fusewright
