@@ -1,16 +1,107 @@
 cmake_minimum_required(VERSION 3.25)
 project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 
+option(FUSEWRIGHT_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# Paths are made relative, so that checkouts share hits; the sloppiness is what precompiled headers
+# need.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}"
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      CCACHE_DEPEND=1 "${CCACHE}")
+endif()
+
+# The simulator must round a product before adding to it, as the generated CUDA does.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+# Binaries find their libraries beside them, so the folder can be carried to another machine. An
+# old-style RPATH also covers the libraries' own dependencies.
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_BUILD_RPATH $ORIGIN)
+add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
+
+# Without a build type: optimized, and with no debug information, which doubles the build time.
+function(optimize_by_default target level)
+  if(NOT CMAKE_BUILD_TYPE)
+    target_compile_options(${target} PRIVATE ${level})
+  endif()
+endfunction()
+
 find_package(absl REQUIRED)
+find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 add_library(fusewright SHARED ${sources})
+optimize_by_default(fusewright -O2)
 target_include_directories(fusewright PUBLIC csrc)
-target_compile_options(fusewright PRIVATE -O1 -Wall -Wextra -Wno-missing-field-initializers)
-target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::strings
-                                         absl::str_format absl::synchronization)
+target_compile_features(fusewright PUBLIC cxx_std_20)
+target_compile_options(fusewright PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <map> <memory>
+                          <optional> <string> <unordered_map> <variant> <vector>)
+target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
+                      absl::inlined_vector absl::span absl::strings absl::str_format
+                      absl::synchronization Threads::Threads ${CMAKE_DL_LIBS})
+
+if(NOT FUSEWRIGHT_BUILD_TESTS)
+  return()
+endif()
+
+enable_testing()
+find_package(GTest REQUIRED)
+find_package(benchmark REQUIRED)
+
+# Under tests/, *_test.cpp holds tests, *_main.cpp is a program, and the rest serves both.
+file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/*_test.cpp)
+file(GLOB_RECURSE test_programs CONFIGURE_DEPENDS tests/*_main.cpp)
+file(GLOB_RECURSE support CONFIGURE_DEPENDS tests/*.cpp)
+list(FILTER support EXCLUDE REGEX "_(test|main)\\.cpp$")
+file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
+file(GLOB benchmarks CONFIGURE_DEPENDS benchmarks/*.cpp)
+
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE tests)
+target_link_libraries(test_support INTERFACE fusewright Threads::Threads)
+if(support)
+  add_library(test_support_code STATIC ${support})
+  optimize_by_default(test_support_code -O0)
+  target_include_directories(test_support_code PRIVATE tests)
+  target_link_libraries(test_support_code PRIVATE fusewright GTest::gmock)
+  target_link_libraries(test_support INTERFACE test_support_code)
+endif()
+
+if(tests)
+  add_executable(fusewright_tests ${tests})
+  optimize_by_default(fusewright_tests -O0)
+  target_precompile_headers(fusewright_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+  target_link_libraries(fusewright_tests PRIVATE test_support GTest::gmock_main)
+  add_test(NAME fusewright_tests COMMAND fusewright_tests)
+endif()
+
+foreach(source IN LISTS test_programs)
+  cmake_path(GET source STEM name)
+  string(REGEX REPLACE "_main$" "" name ${name})
+  add_executable(${name} ${source})
+  optimize_by_default(${name} -O0)
+  target_link_libraries(${name} PRIVATE test_support)
+endforeach()
+
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  target_link_libraries(example_${name} PRIVATE fusewright)
+  add_test(NAME example_${name} COMMAND example_${name})
+endforeach()
+
+foreach(source IN LISTS benchmarks)
+  cmake_path(GET source STEM name)
+  add_executable(benchmark_${name} ${source})
+  optimize_by_default(benchmark_${name} -O1)
+  target_link_libraries(benchmark_${name} PRIVATE test_support benchmark::benchmark_main)
+endforeach()
