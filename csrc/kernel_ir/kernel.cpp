@@ -1,0 +1,45 @@
+#include "kernel_ir/kernel.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace fusewright::kir {
+
+BufferId Kernel::findBuffer(std::string_view buffer_name) const {
+  const auto found = std::ranges::find(buffers, buffer_name, &Buffer::name);
+  FW_CHECK(found != buffers.end(), "the kernel has no buffer named '", buffer_name, "'");
+  return found - buffers.begin();
+}
+
+Expr Kernel::threadsPerBlock() const {
+  return launch[ParallelType::TIDx] * launch[ParallelType::TIDy] * launch[ParallelType::TIDz];
+}
+
+bool Kernel::isCooperative() const {
+  bool found = false;
+  forEachStmt(body, [&](const Stmt& stmt) {
+    const auto* sync = stmt.as<Sync>();
+    found |= sync != nullptr && sync->scope == SyncScope::Grid;
+  });
+  return found;
+}
+
+std::vector<Expr> symbolsOf(const Kernel& kernel) {
+  std::unordered_set<Expr> seen;
+  std::vector<Expr> symbols;
+  const std::function<void(const Expr&)> visit = [&](const Expr& expr) {
+    if (!seen.insert(expr).second) return;
+    if (expr.kind() == Expr::Kind::Symbol && !expr.varies()) symbols.push_back(expr);
+    std::ranges::for_each(expr.operands(), visit);
+  };
+  forEachStmt(kernel.body, [&](const Stmt& stmt) { std::ranges::for_each(exprsOf(stmt), visit); });
+  for (const Buffer& buffer : kernel.buffers) {
+    if (buffer.offset) visit(*buffer.offset);
+  }
+  std::ranges::sort(symbols, Expr::before);
+  return symbols;
+}
+
+}  // namespace fusewright::kir

@@ -1,0 +1,128 @@
+#include "kernel_ir/printer.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_format.h>
+
+#include "base/text.h"
+
+namespace fusewright::kir {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+// Longer values get a name, so that shared subgraphs cannot blow the text up.
+constexpr size_t kLongestInlineValue = 100;
+
+std::string conjunction(const Guard& guard) { return join(guard, " && "); }
+
+std::string print(const Access& access, const Kernel& kernel) {
+  return str(kernel.buffers[access.buffer].name, "[", access.index,
+             access.width > 1 ? str(" : +", access.width) : "", "]");
+}
+
+std::string print(const ValueNode& node, const std::vector<std::string>& operands,
+                  const Kernel& kernel) {
+  switch (node.kind) {
+    case Kind::Constant: return fusewright::toString(node.constant);
+    case Kind::Parameter: return kernel.signature.inputs[node.input].name;
+    case Kind::Index: return fusewright::toString(node.index);
+    case Kind::Cast: return str(node.dtype, "(", operands[0], ")");
+    case Kind::Apply: return str(node.opcode, "(", join(operands), ")");
+    case Kind::Choose:
+      return str("(", conjunction(node.guard), " ? ", operands[0], " : ", operands[1], ")");
+    case Kind::Load: break;
+  }
+  const std::string element = print(node.access, kernel);
+  return node.guard.empty() ? element : str("(", conjunction(node.guard), " ? ", element, " : 0)");
+}
+
+std::string print(const Assign& assignment, const Kernel& kernel) {
+  std::string preamble;
+  absl::flat_hash_map<const ValueNode*, std::string> texts;
+  const auto textOf = [&](const Value& value) {
+    for (const ValueNode* node : nodesOf({value})) {
+      if (texts.contains(node)) continue;
+      std::vector<std::string> operands;
+      for (const Value& operand : node->operands) operands.push_back(texts.at(operand.get()));
+      std::string text = print(*node, operands, kernel);
+      if (text.size() > kLongestInlineValue && node != value.get()) {
+        preamble += str("v", texts.size(), " = ", text, "; ");
+        text = str("v", texts.size());
+      }
+      texts.emplace(node, std::move(text));
+    }
+    return texts.at(value.get());
+  };
+  for (const Lookup& lookup : assignment.lookups) {
+    const std::string value = textOf(lookup.value);
+    preamble += str(lookup.symbol, " = checked(", value, " < ", lookup.extent, "); ");
+  }
+  const std::string values = join(assignment.values, ", ", textOf);
+  return str(preamble,
+             join(assignment.targets, ", ", [&](const Access& a) { return print(a, kernel); }),
+             " = ", values);
+}
+
+void printBody(const Body& body, const Kernel& kernel, size_t depth, std::string& text) {
+  const auto line = [&](int position, const std::string& content) {
+    text += position < 0 ? "      " : absl::StrFormat("%4d  ", position);
+    text += std::string(2 * depth, ' ') + content + '\n';
+  };
+  for (const Stmt& stmt : body) {
+    line(stmt.position, toString(stmt, kernel));
+    if (const auto* loop = stmt.as<For>()) {
+      printBody(loop->body, kernel, depth + 1, text);
+      line(stmt.end_position, "end");
+    } else if (const auto* branch = stmt.as<If>()) {
+      printBody(branch->body, kernel, depth + 1, text);
+      if (!branch->otherwise.empty()) line(-1, "else:");
+      printBody(branch->otherwise, kernel, depth + 1, text);
+    }
+  }
+}
+
+}  // namespace
+
+std::string toString(const Stmt& stmt, const Kernel& kernel) {
+  if (const auto* loop = stmt.as<For>()) {
+    return str("for ", loop->index, " < ", loop->extent,
+               loop->type == ParallelType::Serial ? "" : str(" ", loop->type),
+               loop->isTrivial() ? " (trivial):" : ":");
+  }
+  if (const auto* branch = stmt.as<If>()) return str("if ", conjunction(branch->guard), ":");
+  if (const auto* assignment = stmt.as<Assign>()) return print(*assignment, kernel);
+  if (const auto* allocation = stmt.as<Allocate>()) {
+    const Buffer& buffer = kernel.buffers[allocation->buffer];
+    return str(buffer.memory, " ", buffer.dtype, " ", buffer.name, "[", buffer.elements, "]",
+               buffer.offset ? str(" at ", *buffer.offset) : "",
+               buffer.alias ? str(" in ", kernel.buffers[*buffer.alias].name) : "");
+  }
+  if (const auto* shuffle = stmt.as<Shuffle>()) {
+    return str(print(shuffle->target, kernel), " = shuffle(", print(shuffle->source, kernel),
+               ", lane ^ ", shuffle->lane_mask, ")");
+  }
+  if (const auto* collective = stmt.as<Collective>()) {
+    return str(
+        collective->combiner, " ",
+        join(collective->buffers, ", ", [&](BufferId id) { return kernel.buffers[id].name; }),
+        " across ", join(collective->across));
+  }
+  const auto& sync = std::get<Sync>(stmt.node);
+  return str(sync.scope == SyncScope::Grid ? "grid barrier" : "barrier", " (", sync.reason, ")");
+}
+
+std::string toString(const Kernel& kernel) {
+  const auto dims = [&](const auto& types) {
+    return join(types, ", ", [&](ParallelType type) { return str(kernel.launch[type]); });
+  };
+  std::string text = str(kernel.name, ": grid (", dims(kBlockTypes), "), block (",
+                         dims(kThreadTypes), "), ", kernel.shared_bytes, " shared bytes\n");
+  for (const Assumption& assumption : kernel.assumptions) {
+    if (assumption.answer)
+      text += str("assumes ", assumption.condition, ", to ", assumption.purpose, "\n");
+  }
+  printBody(kernel.body, kernel, 0, text);
+  return text;
+}
+
+}  // namespace fusewright::kir

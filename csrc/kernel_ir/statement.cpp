@@ -1,0 +1,123 @@
+#include "kernel_ir/statement.h"
+
+namespace fusewright::kir {
+namespace {
+
+// Lookups come first, since the values use their symbols.
+std::vector<const ValueNode*> nodesOf(const Assign& assignment) {
+  std::vector<Value> roots;
+  roots.reserve(assignment.lookups.size() + assignment.values.size());
+  for (const Lookup& lookup : assignment.lookups) roots.push_back(lookup.value);
+  roots.insert(roots.end(), assignment.values.begin(), assignment.values.end());
+  return kir::nodesOf(roots);
+}
+
+void numberFrom(Body& body, int& next) {
+  for (Stmt& stmt : body) {
+    stmt.position = stmt.end_position = next++;
+    if (auto* loop = stmt.as<For>()) {
+      numberFrom(loop->body, next);
+      stmt.end_position = next++;
+    } else if (auto* branch = stmt.as<If>()) {
+      numberFrom(branch->body, next);
+      numberFrom(branch->otherwise, next);
+      stmt.end_position = next - 1;
+    }
+  }
+}
+
+}  // namespace
+
+const Expr& launchIndex(ParallelType type) {
+  static const PerLaunchType<Expr> indices = [] {
+    PerLaunchType<Expr> symbols;
+    for (size_t i = 0; i < kLaunchTypes.size(); ++i) {
+      const std::string family = isBlock(kLaunchTypes.at(i)) ? "blockIdx." : "threadIdx.";
+      symbols.values.at(i) = Expr::symbol(family + "xyz"[i % 3], Expr::Role::Index);
+    }
+    return symbols;
+  }();
+  return indices[type];
+}
+
+Stmt assign(Access target, Value value) {
+  return {Assign{{std::move(target)}, {std::move(value)}}};
+}
+
+Stmt guarded(Guard guard, Stmt stmt) {
+  if (guard.empty()) return stmt;
+  If branch{std::move(guard)};
+  branch.body.push_back(std::move(stmt));
+  return {std::move(branch)};
+}
+
+std::vector<Effect> effectsOf(const Stmt& stmt) {
+  std::vector<Effect> effects;
+  if (const auto* assignment = stmt.as<Assign>()) {
+    for (const ValueNode* node : nodesOf(*assignment)) {
+      if (node->kind == ValueNode::Kind::Load)
+        effects.push_back({node->access, false, node->guard});
+    }
+    for (const Access& target : assignment->targets) effects.push_back({target, true});
+  } else if (const auto* shuffle = stmt.as<Shuffle>()) {
+    effects = {{shuffle->source, false}, {shuffle->target, true}};
+  }
+  return effects;
+}
+
+std::vector<Expr> exprsOf(const Stmt& stmt) {
+  std::vector<Expr> exprs;
+  const auto addGuard = [&](const Guard& guard) {
+    for (const Condition& condition : guard) exprs.push_back(condition.slack);
+  };
+  if (const auto* loop = stmt.as<For>()) {
+    if (!loop->isTrivial()) exprs.push_back(loop->extent);
+  } else if (const auto* branch = stmt.as<If>()) {
+    addGuard(branch->guard);
+  } else if (const auto* shuffle = stmt.as<Shuffle>()) {
+    exprs = {shuffle->source.index, shuffle->target.index};
+  } else if (const auto* assignment = stmt.as<Assign>()) {
+    for (const Lookup& lookup : assignment->lookups) {
+      exprs.push_back(lookup.extent);
+      addGuard(lookup.guard);
+    }
+    for (const ValueNode* node : nodesOf(*assignment)) {
+      if (node->kind == ValueNode::Kind::Index) exprs.push_back(node->index);
+      if (node->kind == ValueNode::Kind::Load) exprs.push_back(node->access.index);
+      addGuard(node->guard);
+    }
+    for (const Access& target : assignment->targets) exprs.push_back(target.index);
+  }
+  return exprs;
+}
+
+void forEachStmt(const Body& body, const std::function<void(const Stmt&)>& visit) {
+  for (const Stmt& stmt : body) {
+    visit(stmt);
+    if (const auto* loop = stmt.as<For>()) {
+      forEachStmt(loop->body, visit);
+    } else if (const auto* branch = stmt.as<If>()) {
+      forEachStmt(branch->body, visit);
+      forEachStmt(branch->otherwise, visit);
+    }
+  }
+}
+
+void forEachBody(Body& body, const std::function<void(Body&)>& visit) {
+  for (Stmt& stmt : body) {
+    if (auto* loop = stmt.as<For>()) {
+      forEachBody(loop->body, visit);
+    } else if (auto* branch = stmt.as<If>()) {
+      forEachBody(branch->body, visit);
+      forEachBody(branch->otherwise, visit);
+    }
+  }
+  visit(body);
+}
+
+void number(Body& body) {
+  int next = 0;
+  numberFrom(body, next);
+}
+
+}  // namespace fusewright::kir
