@@ -1,0 +1,66 @@
+// Which accesses the barriers order.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "simulator/program.h"
+
+namespace fusewright::sim {
+
+// An access that took place. The default one stands for none, and precedes everything.
+struct Event {
+  SiteId site = kNoSite;
+  uint32_t thread = 0;  // within the grid
+  uint32_t phase = 0;
+};
+
+// A phase is what one block runs between two barriers. Blocks take turns, each running up to the
+// next grid barrier, so numbering the phases as they run sorts the past into four ranges:
+//
+//   | before the grid barrier | other blocks | this block, before its barrier | this phase |
+//   |         ordered         |  unordered   |            ordered             | own thread |
+class Clock {
+ public:
+  void passGridBarrier() { grid_start_ = ++phase_; }
+  void switchBlock() { block_start_ = ++phase_; }
+  void passBlockBarrier() { ++phase_; }
+
+  Event now(SiteId site, uint32_t thread) const { return {site, thread, phase_}; }
+
+  // Whether `past` happens before what `thread` of the running block does now.
+  bool precedes(const Event& past, uint32_t thread) const {
+    if (past.phase == phase_) return past.thread == thread;
+    return past.phase < grid_start_ || past.phase >= block_start_;
+  }
+
+ private:
+  uint32_t phase_ = 1;
+  uint32_t grid_start_ = 1;
+  uint32_t block_start_ = 1;
+};
+
+// The accesses to some bytes that a later one could race with. Two reads stand for all: a read that
+// precedes another can be dropped, and a write that races with any of several unordered reads races
+// with the first or the last of them.
+struct History {
+  Event write;
+  Event first_read;
+  Event last_read;
+
+  // These record the access, or return an earlier one that it races with.
+  const Event* addRead(const Event& event, const Clock& clock) {
+    if (!clock.precedes(write, event.thread)) return &write;
+    (clock.precedes(first_read, event.thread) ? first_read : last_read) = event;
+    return nullptr;
+  }
+  const Event* addWrite(const Event& event, const Clock& clock) {
+    for (const Event* past : {&write, &first_read, &last_read}) {
+      if (!clock.precedes(*past, event.thread)) return past;
+    }
+    write = event;
+    return nullptr;
+  }
+};
+
+}  // namespace fusewright::sim

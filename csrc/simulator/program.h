@@ -1,0 +1,100 @@
+// A kernel compiled for one launch: a flat list of steps, each of which runs across a whole block.
+//
+// Guards are functions of indices alone, so the threads that take a branch are just another
+// computed row, its mask. A block's whole state is then its cells, its memory and one position in
+// the list, and it can stop and resume anywhere.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "kernel_ir/launch.h"
+#include "simulator/cells.h"
+
+namespace fusewright::sim {
+
+// A place among a block's cells: one for each thread, or with a stride of 0 one for all.
+struct Slot {
+  size_t offset = 0;
+  size_t stride = 0;
+};
+
+// One read or write in the kernel's text.
+struct Site {
+  const kir::Stmt* stmt = nullptr;
+  kir::BufferId buffer = 0;
+  bool writes = false;
+};
+using SiteId = uint32_t;
+inline constexpr SiteId kNoSite = 0;
+
+struct Compute {
+  RowFunction function;
+  Slot out, a, b, c;
+};
+
+// Moves element `element` of an access of `width` elements between memory and `value`.
+struct Transfer {
+  SiteId site;
+  Slot value, index, mask;
+  int element;
+  int width;
+};
+
+// Sets `out` to `index`, or to `extent` if that is out of range, which under `mask` is a fault.
+struct CheckIndex {
+  Slot out, index, extent, mask;
+  size_t fault;
+};
+
+struct Exchange {
+  const kir::Stmt* stmt;
+  Slot out, source, mask;
+  int lane_mask;
+};
+
+struct Barrier {
+  const kir::Stmt* stmt;
+  Slot mask;
+  kir::SyncScope scope;
+};
+
+// Makes a register buffer unwritten again.
+struct Forget {
+  kir::BufferId buffer;
+};
+
+// Skips the next `length` steps if `mask` holds in no thread.
+struct Branch {
+  Slot mask;
+  size_t length;
+};
+
+// These enclose `length` steps.
+struct LoopStart {
+  Slot index, extent;
+  size_t length;
+};
+struct LoopEnd {
+  Slot index, extent;
+  size_t length;
+};
+
+using Step = std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forget, Branch,
+                          LoopStart, LoopEnd>;
+
+struct Program {
+  std::vector<Step> steps;
+  // The steps before this one give the same results in every block.
+  size_t first_block_step = 0;
+  std::vector<Site> sites = {Site{}};  // by SiteId
+  size_t cell_count = 0;
+  std::vector<std::pair<Slot, Cell>> constants;
+  PerLaunchType<Slot> launch_indices;
+};
+
+// The program points into `kernel`.
+Program compile(const kir::Kernel& kernel, const Arguments& arguments, const Bindings& bindings,
+                const kir::LaunchConfig& config);
+
+}  // namespace fusewright::sim
