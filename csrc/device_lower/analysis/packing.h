@@ -36,7 +36,7 @@ struct Packing {
 };
 
 // About a third of a millisecond of search.
-inline constexpr int64_t kLoweringPackingSteps = 50'000;
+inline constexpr int64_t kLoweringPackingSteps = 200'000;
 
 // Greedy first, then a search of at most about `steps` steps. The result depends on the arguments
 // alone, and is optimal if the search finishes.
