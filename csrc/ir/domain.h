@@ -56,6 +56,9 @@ struct Transform {
   Expr factor;
 
   bool isSplit() const { return kind != Kind::Merge; }
+  bool consumes(const IterDomain* axis) const {
+    return isSplit() ? axis == whole : axis == outer || axis == inner;
+  }
 };
 
 using Axes = std::vector<IterDomain*>;
@@ -78,13 +81,19 @@ class Domain {
   // Whether rFactor left some of the root's reduction for a consumer to finish.
   bool isPartial() const { return partial_; }
 
+  bool isLoopAxis(const IterDomain* axis) const;
+  // The transform that takes `axis` further towards the loops; null for a loop axis.
+  const Transform* consumerOf(const IterDomain* axis) const;
+  // `axes` and all that they were made from.
+  Axes ancestry(Axes axes) const;
+
   // These take loop axes, and put the result in the place of `whole` and of `outer`.
   Transform split(IterDomain* whole, const Expr& factor, bool inner_split);
   Transform merge(IterDomain* outer, IterDomain* inner);
   void setLoop(Axes loop) { loop_ = std::move(loop); }
   // Adds a broadcast loop axis that the tensor lacks, so that it can follow a consumer's merge.
   IterDomain* addPlaceholder();
-  // Undoes every transform that rFactor did not build on.
+  // Undoes every transform, but for a partial reduction's on its reduced axes.
   void reset();
   // Makes the reduced loop axes in `kept` axes of the result.
   void keepPartials(const Axes& kept);
@@ -101,9 +110,6 @@ class Domain {
   Axes logical_;
   Axes loop_;
   std::vector<Transform> transforms_;
-  // What `reset` goes back to.
-  Axes initial_loop_;
-  size_t fixed_transforms_ = 0;
   bool partial_ = false;
 };
 

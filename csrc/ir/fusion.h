@@ -60,18 +60,21 @@ class Fusion {
   // Adds an operation, with one output for each type, at the end or just ahead of `before`.
   Operation* define(Operation operation, const std::vector<DataType>& types,
                     const Operation* before = nullptr);
-  // A size of -1 is symbolic. The innermost `contiguous_axes` have no gaps between them.
-  TensorView* defineInput(std::vector<Expr> sizes, DataType dtype, size_t contiguous_axes);
+  // A size of -1 is symbolic, and so are the strides unless it is contiguous.
+  TensorView* defineInput(std::vector<Expr> sizes, DataType dtype, bool contiguous);
+  // With exactly these strides, which may be expressions of other inputs' symbols.
+  TensorView* defineInput(const std::vector<Expr>& sizes, DataType dtype,
+                          std::vector<Expr> strides);
   Scalar defineScalar(DataType dtype);
-  // Swaps the definitions of two tensors' operations, which must have as many outputs.
-  void swapOutputs(Operation* a, Operation* b);
+  // Every operation that reads `tensor`, used by an output or not, producers first.
+  std::vector<Operation*> usesOf(const TensorView* tensor) const;
   // Checked now if it can be, and otherwise at launch.
   void requireEqual(const Expr& a, const Expr& b, const std::string& what);
   void requireAtMost(const Expr& a, const Expr& b, const std::string& what);
 
  private:
-  Signature::Input describeInput(const Input& input) const;
   void checkOwns(const TensorView* tensor) const;
+  void appendOutput(Output output);
 
   std::vector<std::unique_ptr<Operation>> operations_;  // producers first
   std::vector<std::unique_ptr<TensorView>> tensors_;    // by id
@@ -85,6 +88,12 @@ class Fusion {
 };
 
 std::string toString(const Fusion& fusion);
+// Each tensor's memory, loops and inline position.
+std::string scheduleToString(const Fusion& fusion);
+
+std::vector<Expr> rowMajorStrides(const std::vector<Expr>& sizes);
+// The position in [0, rank) of an axis that may count from the end; throws if there is none.
+size_t wrapAxis(int64_t axis, int64_t rank, const std::string& what);
 
 // Names the fusion that makeSymbolicTensor, full and their like add to, on this thread.
 class FusionGuard {

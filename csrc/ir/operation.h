@@ -28,6 +28,9 @@ struct AccessMap {
   static AccessMap identity(size_t rank);
 };
 
+// Puts `values` in the place of coordinate(0), coordinate(1), ...
+Substitution atCoordinates(const std::vector<Expr>& values);
+
 // A tensor's element, or a scalar.
 struct Operand {
   TensorView* tensor = nullptr;
@@ -65,6 +68,10 @@ struct Operation {
   Domain domain;
   size_t inline_position = 0;  // how many outer loop axes it shares with its consumers
   bool folded = false;         // computed anew wherever it is read, with no loops and no buffer
+
+  Fusion& fusion() const;
+  // Its definition, without operands, outputs or schedule.
+  Operation withoutGraph() const;
 };
 
 std::string toString(const Operation& operation);

@@ -1,6 +1,7 @@
 // Scheduling many tensors after one reference.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ir/tensor_view.h"
@@ -8,15 +9,16 @@
 namespace fusewright {
 
 // Gives the tensors connected to `reference` (all, or only `selected`) its splits, merges and
-// order, as far as their axes correspond. What they had before is dropped.
+// order, as far as their axes correspond. Earlier transforms that disagree are dropped.
 void transformAllLike(TensorView* reference, const std::vector<TensorView*>& selected = {});
 
 // Binds corresponding loop axes as `reference` does. Vector axes are left alone: they describe one
 // tensor's accesses.
 void parallelizeAllLike(TensorView* reference, const std::vector<TensorView*>& selected = {});
 
-// Gives `producer` the first `position` loops of `consumer`, which reads it, keeping those of its
-// own transforms that agree. Returns how many of the producer's loop axes they make.
-size_t replayOnProducer(Operation& producer, const Operation& consumer, size_t position);
+// Visits each loop axis, of any operation, that corresponds to one of `reference`.
+void forEachCounterpart(
+    TensorView* reference,
+    const std::function<void(Operation&, size_t position, size_t reference_position)>& visit);
 
 }  // namespace fusewright

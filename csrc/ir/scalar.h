@@ -21,13 +21,13 @@ struct Parameter {
 class Scalar {
  public:
   Scalar(Number number) : value_(number) {}
-  Scalar(bool flag) : value_(Number(flag)) {}
   template <std::integral T>
-  Scalar(T integer) : value_(Number(static_cast<int64_t>(integer))) {}
+  Scalar(T value)
+      : value_(std::same_as<T, bool> ? Number(value != T{}) : Number(static_cast<int64_t>(value))) {
+  }
   Scalar(double real) : value_(Number(real)) {}
   Scalar(const Expr& expr);
   Scalar(Parameter parameter) : value_(parameter) {}
-  Scalar(const void*) = delete;  // would pass for a bool
 
   // Bool, Int64 or Double.
   DataType dtype() const;

@@ -22,7 +22,7 @@ TensorView* mean(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim 
 TensorView* var(TensorView* x, const std::vector<int64_t>& axes, int64_t correction = 1,
                 bool keep_dim = false);
 
-// The three share one schedule: transforming any of them transforms all.
+// The three share one schedule: transforming any of them transforms all. Half types give float.
 struct WelfordResult {
   TensorView* avg;
   TensorView* var_sum;  // the sum of squared deviations from the mean

@@ -1,0 +1,128 @@
+#include "ir/domain.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.h"
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+Expr IterDomain::extent() const { return fusion_->resolve(extent_); }
+
+std::string toString(const IterDomain& axis) {
+  const ParallelType type = axis.getParallelType();
+  return str(axis.isReduction()   ? "r:"
+             : axis.isBroadcast() ? "b:"
+                                  : "",
+             axis.extent(), type == ParallelType::Serial ? "" : str(" ", type));
+}
+
+Domain::Domain(const Fusion* fusion, const std::vector<Expr>& extents,
+               const std::vector<IterType>& types)
+    : fusion_(fusion) {
+  FW_CHECK(extents.size() <= kMaxRank, "a tensor may have at most ", kMaxRank,
+           " axes, but this one has ", extents.size());
+  for (size_t i = 0; i < extents.size(); ++i) {
+    IterType type = types.empty() ? IterType::Iteration : types[i];
+    if (type == IterType::Iteration && fusion->resolve(extents[i]) == 1) type = IterType::Broadcast;
+    root_.push_back(addAxis(extents[i], type));
+    if (type != IterType::Reduction) logical_.push_back(root_.back());
+  }
+  loop_ = root_;
+}
+
+IterDomain* Domain::addAxis(Expr extent, IterType type) {
+  return axes_.emplace_back(std::make_unique<IterDomain>(fusion_, std::move(extent), type)).get();
+}
+
+bool Domain::isLoopAxis(const IterDomain* axis) const {
+  return std::ranges::count(loop_, axis) > 0;
+}
+
+const Transform* Domain::consumerOf(const IterDomain* axis) const {
+  const auto found =
+      std::ranges::find_if(transforms_, [&](const Transform& each) { return each.consumes(axis); });
+  return found == transforms_.end() ? nullptr : &*found;
+}
+
+Axes Domain::ancestry(Axes axes) const {
+  const auto has = [&](IterDomain* axis) { return std::ranges::count(axes, axis) > 0; };
+  for (const Transform& transform : std::views::reverse(transforms_)) {
+    if (transform.isSplit()) {
+      if (has(transform.outer) || has(transform.inner)) axes.push_back(transform.whole);
+    } else if (has(transform.whole)) {
+      axes.insert(axes.end(), {transform.outer, transform.inner});
+    }
+  }
+  return axes;
+}
+
+Transform Domain::split(IterDomain* whole, const Expr& factor, bool inner_split) {
+  const Expr rest = ceilDiv(whole->extent(), factor);
+  IterDomain* outer = addAxis(inner_split ? rest : factor, whole->type());
+  IterDomain* inner = addAxis(inner_split ? factor : rest, whole->type());
+  const auto place = std::ranges::find(loop_, whole);
+  *place = inner;
+  loop_.insert(place, outer);
+  return transforms_.emplace_back(
+      Transform{inner_split ? Transform::Kind::InnerSplit : Transform::Kind::OuterSplit, whole,
+                outer, inner, factor});
+}
+
+Transform Domain::merge(IterDomain* outer, IterDomain* inner) {
+  FW_ASSERT(outer->isReduction() == inner->isReduction());
+  IterDomain* whole = addAxis(outer->extent() * inner->extent(),
+                              outer->isBroadcast() ? inner->type() : outer->type());
+  *std::ranges::find(loop_, outer) = whole;
+  std::erase(loop_, inner);
+  return transforms_.emplace_back(Transform{Transform::Kind::Merge, whole, outer, inner});
+}
+
+IterDomain* Domain::addPlaceholder() { return loop_.emplace_back(addAxis(1, IterType::Broadcast)); }
+
+void Domain::reset() {
+  std::erase_if(transforms_, [&](const Transform& transform) {
+    return !partial_ || !(transform.isSplit() ? transform.whole : transform.outer)->isReduction();
+  });
+  if (!partial_) {
+    loop_ = root_;
+    return;
+  }
+  std::erase_if(loop_, [](const IterDomain* axis) { return !axis->isReduction(); });
+  loop_.insert(loop_.begin(), logical_.begin(), logical_.end());
+}
+
+void Domain::keepPartials(const Axes& kept) {
+  FW_CHECK(logical_.size() + kept.size() <= kMaxRank, "rFactor would give a tensor more than ",
+           kMaxRank, " axes");
+  for (IterDomain* axis : kept) {
+    axis->type_ = IterType::Iteration;
+    logical_.push_back(axis);
+  }
+  partial_ = true;
+}
+
+Domain Domain::clone(const Fusion* fusion) const {
+  Domain copy;
+  copy.fusion_ = fusion;
+  copy.partial_ = partial_;
+  std::unordered_map<const IterDomain*, IterDomain*> twin;
+  for (const auto& axis : axes_) {
+    twin[axis.get()] = copy.addAxis(axis->extent_, axis->type_);
+    twin[axis.get()]->parallelize(axis->parallel_type_);
+  }
+  const auto twins = [&](Axes axes) {
+    for (IterDomain*& axis : axes) axis = twin.at(axis);
+    return axes;
+  };
+  copy.root_ = twins(root_);
+  copy.logical_ = twins(logical_);
+  copy.loop_ = twins(loop_);
+  for (const auto& [kind, whole, outer, inner, factor] : transforms_) {
+    copy.transforms_.push_back({kind, twin.at(whole), twin.at(outer), twin.at(inner), factor});
+  }
+  return copy;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,383 @@
+#include "ir/fusion.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+thread_local Fusion* current_fusion = nullptr;
+
+// Which of two equal extents gives way to the other. The earliest input's symbols stay.
+bool givesWay(const Expr& symbol, const Expr& other) {
+  if (symbol.kind() != Expr::Kind::Symbol || other.contains(symbol)) return false;
+  if (other.kind() != Expr::Kind::Symbol) return true;
+  const auto age = [](const Expr& each) {
+    return std::tuple(!each.plainlyNonNegative(), each.name().size(), each.name());
+  };
+  return age(symbol) > age(other);
+}
+
+// Every launch-time expression that the operation was written with.
+std::vector<Expr> exprsOf(const Operation& operation) {
+  std::vector<Expr> exprs = {operation.gather_extent};
+  for (const IterDomain* axis : operation.domain.root()) exprs.push_back(axis->extent());
+  for (const Transform& transform : operation.domain.transforms())
+    exprs.push_back(transform.factor);
+  for (const Operand& operand : operation.operands) {
+    exprs.insert(exprs.end(), operand.map.coordinates.begin(), operand.map.coordinates.end());
+    if (const Expr* expr = operand.scalar.asExpr()) exprs.push_back(*expr);
+  }
+  return exprs;
+}
+
+}  // namespace
+
+std::vector<Expr> rowMajorStrides(const std::vector<Expr>& sizes) {
+  std::vector<Expr> strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * sizes[axis];
+  return strides;
+}
+
+size_t wrapAxis(int64_t axis, int64_t rank, const std::string& what) {
+  FW_CHECK(axis >= -rank && axis < rank, what, ": there is no axis ", axis, " among ", rank,
+           " axes");
+  return axis < 0 ? axis + rank : axis;
+}
+
+Fusion::Fusion(const Fusion& other)
+    : inputs_(other.inputs_),
+      outputs_(other.outputs_),
+      cuts_(other.cuts_),
+      declared_(other.declared_),
+      requirements_(other.requirements_),
+      equal_extents_(other.equal_extents_),
+      scalar_count_(other.scalar_count_) {
+  for (const auto& original : other.tensors_) {
+    tensors_.push_back(std::make_unique<TensorView>(*original));
+    tensors_.back()->fusion_ = this;
+  }
+  const auto retarget = [&](TensorView*& reference) {
+    if (reference != nullptr) reference = tensor(reference->id());
+  };
+  for (const auto& original : other.operations_) {
+    Operation& copy =
+        *operations_.emplace_back(std::make_unique<Operation>(original->withoutGraph()));
+    copy.operands = original->operands;
+    copy.outputs = original->outputs;
+    copy.domain = original->domain.clone(this);
+    copy.inline_position = original->inline_position;
+    copy.folded = original->folded;
+    for (Operand& operand : copy.operands) retarget(operand.tensor);
+    for (TensorView*& output : copy.outputs) {
+      retarget(output);
+      output->definition_ = &copy;
+    }
+  }
+  for (Input& input : inputs_) {
+    if (auto* reference = std::get_if<TensorView*>(&input)) retarget(*reference);
+  }
+  for (Output& output : outputs_) {
+    retarget(output.tensor);
+    retarget(output.updates);
+  }
+}
+
+void Fusion::checkOwns(const TensorView* tensor) const {
+  FW_CHECK(tensor != nullptr, "a tensor is null");
+  FW_CHECK(tensor->fusion() == this, describe(tensor), " belongs to another fusion");
+}
+
+void Fusion::addInput(TensorView* tensor) {
+  checkOwns(tensor);
+  FW_CHECK(tensor->isFusionInput(), describe(tensor), " is the result of ",
+           tensor->definition()->name, ", so it cannot be an input");
+  for (const Input& input : inputs_) {
+    const auto* other = std::get_if<TensorView*>(&input);
+    FW_CHECK(other == nullptr || *other != tensor, describe(tensor), " is an input already");
+  }
+  inputs_.emplace_back(tensor);
+}
+
+void Fusion::addInput(const Scalar& scalar) {
+  const Expr* expr = scalar.asExpr();
+  FW_CHECK(
+      scalar.asParameter() != nullptr || (expr != nullptr && expr->kind() == Expr::Kind::Symbol),
+      "the scalar ", scalar, " cannot be an input; make one with makeScalar");
+  for (const Input& input : inputs_) {
+    const auto* other = std::get_if<Scalar>(&input);
+    FW_CHECK(other == nullptr || toString(*other) != toString(scalar), "the scalar ", scalar,
+             " is an input already");
+  }
+  inputs_.emplace_back(scalar);
+}
+
+void Fusion::appendOutput(Output output) {
+  TensorView*& tensor = output.tensor;
+  if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded) {
+    Operation copy{.kind = Operation::Kind::Move,
+                   .name = "set",
+                   .operands = {{tensor, AccessMap::identity(tensor->rank())}},
+                   .domain = Domain(this, tensor->sizes(), {})};
+    tensor = define(std::move(copy), {tensor->dtype()})->outputs[0];
+  }
+  tensor->memory_ = MemoryType::Global;
+  tensor->promote_reuse_ = false;
+  outputs_.push_back(std::move(output));
+}
+
+void Fusion::addOutput(TensorView* tensor) {
+  checkOwns(tensor);
+  appendOutput({tensor});
+}
+
+void Fusion::addOutput(TensorView* tensor, std::vector<Expr> strides) {
+  checkOwns(tensor);
+  FW_CHECK(std::ssize(strides) == tensor->rank(), describe(tensor), " has rank ", tensor->rank(),
+           ", but got ", strides.size(), " strides");
+  for (const Expr& stride : strides)
+    requireAtMost(0, stride, "an output's stride must not be negative");
+  appendOutput({tensor, std::move(strides)});
+}
+
+void Fusion::aliasOutputToInput(TensorView* tensor, TensorView* input) {
+  checkOwns(tensor);
+  checkOwns(input);
+  const std::string what = str(describe(tensor), " cannot overwrite ", describe(input));
+  FW_CHECK(input->isFusionInput(), what, ", which is not an input");
+  FW_CHECK(std::ranges::find(outputs_, input, &Output::updates) == outputs_.end(), what,
+           ", which another output overwrites");
+  FW_CHECK(tensor->dtype() == input->dtype() && tensor->rank() == input->rank(), what, ": ",
+           tensor->dtype(), tensor->sizes(), " is not ", input->dtype(), input->sizes());
+  for (int64_t axis = 0; axis < input->rank(); ++axis) {
+    requireEqual(input->size(axis), tensor->size(axis),
+                 str(what, " unless axis ", axis, " is equal in both"));
+  }
+  appendOutput({tensor, declared_.at(input->id()).strides, input});
+}
+
+void Fusion::cutAfter(TensorView* tensor) {
+  checkOwns(tensor);
+  cuts_.push_back(tensor->id());
+}
+
+bool Fusion::isCutAfter(const TensorView* tensor) const {
+  return std::ranges::count(cuts_, tensor->id()) > 0;
+}
+
+std::vector<Operation*> Fusion::operations() const {
+  std::vector<bool> needed(tensors_.size());
+  for (const Output& output : outputs_) needed[output.tensor->id()] = true;
+  for (const Input& input : inputs_) {
+    if (const auto* tensor = std::get_if<TensorView*>(&input)) needed[(*tensor)->id()] = true;
+  }
+  std::vector<Operation*> result;
+  for (const auto& operation : std::views::reverse(operations_)) {
+    if (std::ranges::none_of(operation->outputs,
+                             [&](auto* output) { return needed[output->id()]; })) {
+      continue;
+    }
+    result.push_back(operation.get());
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor != nullptr) needed[operand.tensor->id()] = true;
+    }
+  }
+  std::ranges::reverse(result);
+  return result;
+}
+
+std::vector<TensorView*> Fusion::allTvs() const {
+  std::vector<TensorView*> result;
+  for (const Operation* operation : operations()) {
+    result.insert(result.end(), operation->outputs.begin(), operation->outputs.end());
+  }
+  return result;
+}
+
+std::vector<Operation*> Fusion::usesOf(const TensorView* tensor) const {
+  std::vector<Operation*> uses;
+  for (const auto& operation : operations_) {
+    if (std::ranges::count(operation->operands, tensor, &Operand::tensor) > 0) {
+      uses.push_back(operation.get());
+    }
+  }
+  return uses;
+}
+
+Expr Fusion::resolve(const Expr& expr) const {
+  if (equal_extents_.empty() || expr.asConstant()) return expr;
+  for (Expr current = expr;;) {
+    Expr next = substitute(current, equal_extents_);
+    if (next == current) return next;
+    current = std::move(next);
+  }
+}
+
+Signature Fusion::signature() const {
+  FW_CHECK(!outputs_.empty(), "the fusion has no output; call addOutput");
+  Signature result{.requirements = requirements_};
+  std::unordered_map<const TensorView*, size_t> input_number;
+  std::unordered_set<std::string> given;
+  for (const Input& input : inputs_) {
+    if (const auto* tensor = std::get_if<TensorView*>(&input)) {
+      input_number[*tensor] = result.inputs.size();
+      Signature::Input& entry = result.inputs.emplace_back(declared_.at((*tensor)->id()));
+      entry.name = describe(*tensor);
+      for (Expr& stride : entry.strides) stride = resolve(stride);
+      for (const Expr& size : entry.sizes) given.insert(size.name());
+    } else {
+      const auto& scalar = std::get<Scalar>(input);
+      result.inputs.push_back(
+          {.name = toString(scalar), .dtype = scalar.dtype(), .is_tensor = false});
+      if (scalar.asExpr() != nullptr) result.inputs.back().symbol = *scalar.asExpr();
+      given.insert(toString(scalar));
+    }
+  }
+  for (const Operation* operation : operations()) {
+    const TensorView* output = operation->outputs[0];
+    FW_CHECK(!output->isFusionInput() || input_number.contains(output), describe(output),
+             " is used, but is not an input; call addInput");
+    const auto checkGiven = [&](const std::string& name) {
+      FW_CHECK(given.contains(name), describe(output), " uses ", name,
+               ", which no input gives; call addInput");
+    };
+    for (const Operand& operand : operation->operands) {
+      if (operand.scalar.asParameter() != nullptr) checkGiven(toString(operand.scalar));
+    }
+    for (const Expr& expr : exprsOf(*operation)) {
+      if (expr.asConstant()) continue;
+      for (const Expr& symbol : symbolsOf(expr)) {
+        if (!symbol.varies()) checkGiven(symbol.name());
+      }
+    }
+    for (const Transform& transform : operation->domain.transforms()) {
+      if (!transform.isSplit() || transform.factor.asConstant()) continue;
+      const auto known = [&](const auto& each) {
+        return each.left == 1 && each.right == transform.factor;
+      };
+      if (std::ranges::any_of(result.requirements, known)) continue;
+      result.requirements.push_back(
+          {1, transform.factor, false,
+           str("the split factor ", transform.factor, " must be at least 1")});
+    }
+  }
+  for (const auto& [tensor, strides, updates] : outputs_) {
+    Signature::Output& entry = result.outputs.emplace_back(
+        Signature::Output{describe(tensor), tensor->dtype(), tensor->sizes(),
+                          strides.empty() ? rowMajorStrides(tensor->sizes()) : strides});
+    for (Expr& stride : entry.strides) stride = resolve(stride);
+    if (updates == nullptr) continue;
+    FW_CHECK(input_number.contains(updates), describe(updates),
+             " is overwritten, but is not an input; call addInput");
+    entry.updates = input_number.at(updates);
+  }
+  return result;
+}
+
+Operation* Fusion::define(Operation operation, const std::vector<DataType>& types,
+                          const Operation* before) {
+  FW_CHECK(operations_.size() < kMaxOperations, "a fusion may have at most ", kMaxOperations,
+           " operations");
+  for (const Operand& operand : operation.operands) {
+    if (operand.tensor != nullptr) checkOwns(operand.tensor);
+  }
+  const auto place = before == nullptr
+                         ? operations_.end()
+                         : std::ranges::find(operations_, before, &std::unique_ptr<Operation>::get);
+  Operation* added =
+      operations_.insert(place, std::make_unique<Operation>(std::move(operation)))->get();
+  added->outputs.clear();
+  for (const DataType type : types) {
+    tensors_.push_back(std::make_unique<TensorView>(this, added, tensors_.size(), type));
+    added->outputs.push_back(tensors_.back().get());
+  }
+  return added;
+}
+
+TensorView* Fusion::defineInput(std::vector<Expr> sizes, DataType dtype, bool contiguous) {
+  const auto symbol = [&](const char* what, size_t axis) {
+    return Expr::symbol(str("T", tensors_.size(), what, axis), Expr::Role::Size);
+  };
+  std::vector<Expr> strides;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == -1) sizes[axis] = symbol("_size", axis);
+    FW_CHECK(sizes[axis].asConstant().value_or(0) >= 0, "axis ", axis, " of an input has size ",
+             sizes[axis], "; only -1, for a symbolic size, may be negative");
+    strides.push_back(symbol("_stride", axis));
+  }
+  return defineInput(sizes, dtype, contiguous ? rowMajorStrides(sizes) : strides);
+}
+
+TensorView* Fusion::defineInput(const std::vector<Expr>& sizes, DataType dtype,
+                                std::vector<Expr> strides) {
+  TensorView* tensor =
+      define({.name = "input", .domain = Domain(this, sizes, {})}, {dtype})->outputs[0];
+  tensor->memory_ = MemoryType::Global;
+  declared_[tensor->id()] = {.dtype = dtype,
+                             .sizes = sizes,
+                             .strides = std::move(strides),
+                             .symbol = Expr::symbol(tensor->name() + "_address", Expr::Role::Size)};
+  return tensor;
+}
+
+Scalar Fusion::defineScalar(DataType dtype) {
+  const size_t id = scalar_count_++;
+  if (isFloating(dtype)) return Parameter{id, DataType::Double};
+  if (dtype == DataType::Bool) return Parameter{id, dtype};
+  return Expr::symbol(str("s", id), Expr::Role::Integer);
+}
+
+void Fusion::requireEqual(const Expr& a, const Expr& b, const std::string& what) {
+  const Expr left = resolve(a);
+  const Expr right = resolve(b);
+  if (left == right) return;
+  FW_CHECK(!(left - right).asConstant(), what, ", but got ", left, " and ", right);
+  requirements_.push_back({left, right, true, what});
+  if (givesWay(right, left)) {
+    equal_extents_.emplace(right, left);
+  } else if (givesWay(left, right)) {
+    equal_extents_.emplace(left, right);
+  }
+}
+
+void Fusion::requireAtMost(const Expr& a, const Expr& b, const std::string& what) {
+  const Expr left = resolve(a);
+  const Expr right = resolve(b);
+  if ((right - left).plainlyNonNegative()) return;
+  FW_CHECK(!(right - left).asConstant(), what, ", but got ", left, " and ", right);
+  requirements_.push_back({left, right, false, what});
+}
+
+std::string toString(const Fusion& fusion) {
+  std::string text;
+  for (const Operation* operation : fusion.operations()) text += toString(*operation) + '\n';
+  return str(text, "outputs: ",
+             join(fusion.outputs(), ", ",
+                  [](const Fusion::Output& output) {
+                    return output.tensor->name() +
+                           (output.updates != nullptr ? " over " + output.updates->name() : "");
+                  }),
+             "\n");
+}
+
+std::string scheduleToString(const Fusion& fusion) {
+  std::string text;
+  for (const TensorView* tensor : fusion.allTvs()) {
+    if (!tensor->isFusionInput()) text += toString(tensor) + '\n';
+  }
+  return text;
+}
+
+FusionGuard::FusionGuard(Fusion* fusion) : previous_(current_fusion) { current_fusion = fusion; }
+FusionGuard::~FusionGuard() { current_fusion = previous_; }
+
+Fusion* FusionGuard::getCurFusion() {
+  FW_CHECK(current_fusion != nullptr,
+           "there is no current fusion; declare `FusionGuard guard(&fusion);` first");
+  return current_fusion;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,72 @@
+#include "ir/operation.h"
+
+#include "base/error.h"
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+const Expr& coordinate(size_t axis) {
+  static const auto* symbols = [] {
+    auto* table = new std::vector<Expr>;
+    for (size_t i = 0; i < kMaxRank; ++i)
+      table->push_back(Expr::symbol(str("c", i), Expr::Role::Index));
+    return table;
+  }();
+  FW_CHECK(axis < kMaxRank, "a tensor may have at most ", kMaxRank, " axes");
+  return (*symbols)[axis];
+}
+
+const Expr& gatheredIndex() {
+  static const Expr symbol = Expr::symbol("gathered", Expr::Role::Index);
+  return symbol;
+}
+
+AccessMap AccessMap::identity(size_t rank) {
+  AccessMap map;
+  for (size_t axis = 0; axis < rank; ++axis) map.coordinates.push_back(coordinate(axis));
+  return map;
+}
+
+Substitution atCoordinates(const std::vector<Expr>& values) {
+  Substitution replacements;
+  for (size_t axis = 0; axis < values.size(); ++axis) {
+    if (values[axis] != coordinate(axis)) replacements.emplace(coordinate(axis), values[axis]);
+  }
+  return replacements;
+}
+
+Fusion& Operation::fusion() const { return *outputs.front()->fusion(); }
+
+Operation Operation::withoutGraph() const {
+  return {.kind = kind,
+          .name = name,
+          .opcode = opcode,
+          .operand_type = operand_type,
+          .combiner = combiner,
+          .gather_extent = gather_extent};
+}
+
+std::string toString(const Operation& operation) {
+  const Fusion& fusion = operation.fusion();
+  const auto printOperand = [&](const Operand& operand) {
+    if (operand.tensor == nullptr) return toString(operand.scalar);
+    std::vector<Expr> coordinates = operand.map.coordinates;
+    if (coordinates == AccessMap::identity(operation.domain.root().size()).coordinates &&
+        operand.map.valid.empty()) {
+      return operand.tensor->name();
+    }
+    for (Expr& each : coordinates) each = fusion.resolve(each);
+    return str(operand.tensor->name(), coordinates,
+               operand.map.valid.empty() ? "" : " if " + join(operand.map.valid, " && "));
+  };
+  const auto printAxis = [](const IterDomain* axis) {
+    return str(axis->isReduction() ? "r:" : "", axis->extent());
+  };
+  return str(
+      join(operation.outputs, ", ",
+           [](const TensorView* output) { return str(describe(output), ": ", output->dtype()); }),
+      "[", join(operation.domain.root(), ", ", printAxis), "] = ", operation.name, "(",
+      join(operation.operands, ", ", printOperand), ")");
+}
+
+}  // namespace fusewright

@@ -1,0 +1,256 @@
+#include "ir/tensor_view.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/fusion.h"
+#include "ir/replay.h"
+
+namespace fusewright {
+namespace {
+
+template <class... Parts>
+void refuseIf(bool wrong, const TensorView* tensor, const Parts&... message) {
+  if (wrong) throw ScheduleError(str(describe(tensor), ": ", message...));
+}
+
+size_t loopPosition(const TensorView* tensor, int64_t position) {
+  const int64_t count = tensor->nDims();
+  refuseIf(position < -count || position >= count, tensor, "there is no axis ", position,
+           " among its ", count, " loop axes");
+  return position < 0 ? position + count : position;
+}
+
+// A loop axis that may still be replaced.
+IterDomain* freeAxis(const TensorView* tensor, int64_t position, const char* action) {
+  const size_t index = loopPosition(tensor, position);
+  IterDomain* axis = tensor->domain().loop()[index];
+  refuseIf(index < tensor->definition()->inline_position, tensor, "cannot ", action, " axis ",
+           index, ", which is inlined; transform first and inline afterwards");
+  refuseIf(axis->getParallelType() != ParallelType::Serial, tensor, "cannot ", action, " axis ",
+           index, ", which is bound to ", axis->getParallelType(),
+           "; transform first and bind afterwards");
+  return axis;
+}
+
+Operation copyOf(TensorView* source) {
+  return {.kind = Operation::Kind::Move,
+          .name = "set",
+          .operands = {{source, AccessMap::identity(source->rank())}},
+          .domain = Domain(source->fusion(), source->sizes(), {})};
+}
+
+// Gives a new consumer the loops and bindings of its first operand.
+void followProducer(Operation* consumer) {
+  const Crossing crossing{consumer, 0, /*to_producer=*/false};
+  replay(crossing, crossing.source().domain.loop().size());
+  for (const auto& [from, to] : matchAxes(crossing)) {
+    if (!isVector(from->getParallelType())) to->parallelize(from->getParallelType());
+  }
+}
+
+}  // namespace
+
+std::string TensorView::name() const { return str("T", id_); }
+
+TensorView* TensorView::setLabel(std::string label) {
+  label_ = std::move(label);
+  return this;
+}
+
+int64_t TensorView::rank() const { return std::ssize(domain().logical()); }
+
+Expr TensorView::size(int64_t logical_axis) const {
+  return domain().logical()[wrapAxis(logical_axis, rank(), name())]->extent();
+}
+
+std::vector<Expr> TensorView::sizes() const {
+  std::vector<Expr> extents;
+  for (const IterDomain* logical_axis : domain().logical())
+    extents.push_back(logical_axis->extent());
+  return extents;
+}
+
+bool TensorView::isFusionOutput() const {
+  return memory_ == MemoryType::Global &&
+         std::ranges::count(fusion_->outputs(), this, &Fusion::Output::tensor) > 0;
+}
+
+int64_t TensorView::nDims() const { return std::ssize(domain().loop()); }
+
+IterDomain* TensorView::axis(int64_t position) const {
+  return domain().loop()[loopPosition(this, position)];
+}
+
+TensorView* TensorView::split(int64_t position, const Expr& factor, bool inner_split) {
+  IterDomain* whole = freeAxis(this, position, "split");
+  refuseIf(factor.asConstant().value_or(1) < 1 || factor.varies(), this, "cannot split axis ",
+           position, " by ", factor, "; use a factor of at least 1");
+  domain().split(whole, factor, inner_split);
+  return this;
+}
+
+TensorView* TensorView::merge(int64_t outer, int64_t inner) {
+  IterDomain* first = freeAxis(this, outer, "merge");
+  IterDomain* second = freeAxis(this, inner, "merge");
+  refuseIf(first == second, this, "cannot merge axis ", outer, " with itself; name two axes");
+  refuseIf(first->isReduction() != second->isReduction(), this, "cannot merge axes ", outer,
+           " and ", inner,
+           ", since only one is reduced; merge reduced axes with each other, or rFactor first");
+  domain().merge(first, second);
+  return this;
+}
+
+TensorView* TensorView::merge(int64_t outer) {
+  const auto position = static_cast<int64_t>(loopPosition(this, outer));
+  return merge(position, position + 1);
+}
+
+TensorView* TensorView::reorder(const std::unordered_map<int64_t, int64_t>& old_to_new) {
+  const Axes& old_loop = domain().loop();
+  Axes loop(old_loop.size());
+  for (const auto& [from, to] : old_to_new) {
+    IterDomain*& place = loop[loopPosition(this, to)];
+    refuseIf(place != nullptr || std::ranges::count(loop, axis(from)) > 0, this,
+             "reorder names axis ", from, " or position ", to, " twice; name each once");
+    place = axis(from);
+  }
+  for (IterDomain* unnamed : old_loop) {
+    if (std::ranges::count(loop, unnamed) == 0) *std::ranges::find(loop, nullptr) = unnamed;
+  }
+  const size_t first_moved = std::ranges::mismatch(old_loop, loop).in1 - old_loop.begin();
+  refuseIf(first_moved < definition_->inline_position, this, "cannot move axis ", first_moved,
+           ", which is inlined; transform first and inline afterwards");
+  domain().setLoop(std::move(loop));
+  return this;
+}
+
+TensorView* TensorView::setMemoryType(MemoryType memory) {
+  if (memory == memory_) return this;
+  refuseIf(isFusionInput(), this,
+           "an input stays in global memory; cacheAfter gives a copy to move");
+  refuseIf(isFusionOutput(), this,
+           "an output stays in global memory; cacheBefore gives a copy to move");
+  refuseIf(definition_->folded, this, "it is folded, so it has no memory; do not fold it");
+  memory_ = memory;
+  memory_note_.clear();
+  promote_reuse_ = false;
+  return this;
+}
+
+void TensorView::promoteReuse(bool promote) {
+  refuseIf(memory_ != MemoryType::Shared, this, "promoteReuse is for shared memory, but it is in ",
+           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  promote_reuse_ = promote;
+}
+
+TensorView* TensorView::fold() {
+  refuseIf(definition_->kind == Operation::Kind::Reduce, this,
+           "a reduction needs its own loops, so it cannot be folded; inline it instead");
+  refuseIf(memory_ != MemoryType::Local, this, "it is stored in ", memory_,
+           " memory, so it cannot be folded; fold only local tensors");
+  definition_->folded = true;
+  definition_->inline_position = 0;
+  return this;
+}
+
+TensorView* TensorView::cacheAfter() {
+  const std::vector<Operation*> uses = fusion_->usesOf(this);
+  refuseIf(uses.empty(), this,
+           "nothing reads it, so cacheAfter has no use; define its consumers first");
+  Operation* copy = fusion_->define(copyOf(this), {dtype_}, uses.front());
+  for (Operation* use : uses) {
+    for (Operand& operand : use->operands) {
+      if (operand.tensor == this) operand.tensor = copy->outputs[0];
+    }
+  }
+  followProducer(copy);
+  return copy->outputs[0];
+}
+
+TensorView* TensorView::cacheBefore() {
+  refuseIf(isFusionInput(), this,
+           "an input is not computed, so cacheBefore has no use; try cacheAfter");
+  const std::vector<TensorView*> siblings = definition_->outputs;
+  Operation* computation = fusion_->define(std::move(*definition_), {dtype_}, definition_);
+  TensorView* cache = computation->outputs[0];
+  computation->outputs = siblings;
+  std::ranges::replace(computation->outputs, this, cache);
+  for (TensorView* output : computation->outputs) output->definition_ = computation;
+  *definition_ = copyOf(cache);
+  definition_->outputs = {this};
+  computation->inline_position = 0;
+  followProducer(definition_);
+  return cache;
+}
+
+TensorView* TensorView::rFactor(const std::vector<int64_t>& positions) {
+  return rFactor(positions, {this})[0];
+}
+
+std::vector<TensorView*> TensorView::rFactor(const std::vector<int64_t>& positions,
+                                             const std::vector<TensorView*>& outputs) {
+  const std::vector<TensorView*> finals = definition_->outputs;
+  for (const TensorView* output : outputs) {
+    refuseIf(output->definition_ != definition_, this, describe(output),
+             " is not a result of the same reduction; list only those");
+  }
+  Axes kept = domain().loop();
+  std::erase_if(kept, [](const IterDomain* each) { return !each->isReduction(); });
+  for (const int64_t position : positions) {
+    refuseIf(!axis(position)->isReduction(), this, "rFactor takes reduced axes, but axis ",
+             position, " is not one; name only reduced axes");
+    std::erase(kept, axis(position));
+  }
+  refuseIf(
+      positions.empty() || kept.empty(), this,
+      "rFactor must take some of the reduced axes and leave some; split the reduced axis first");
+
+  std::vector<DataType> types;
+  types.reserve(finals.size());
+  for (const TensorView* output : finals) types.push_back(computeType(output->dtype()));
+  domain().keepPartials(kept);
+  Operation finish = definition_->withoutGraph();
+  Operation* partial = fusion_->define(std::move(*definition_), types, definition_);
+  partial->inline_position = 0;
+
+  const std::vector<Expr> extents = partial->outputs[0]->sizes();
+  std::vector<IterType> kinds(extents.size(), IterType::Iteration);
+  std::fill_n(kinds.rbegin(), kept.size(), IterType::Reduction);
+  finish.domain = Domain(fusion_, extents, kinds);
+  finish.outputs = finals;
+  for (TensorView* part : partial->outputs) {
+    finish.operands.push_back({part, AccessMap::identity(extents.size())});
+  }
+  *definition_ = std::move(finish);
+  followProducer(definition_);
+
+  std::vector<TensorView*> result;
+  result.reserve(outputs.size());
+  for (const TensorView* output : outputs) {
+    result.push_back(partial->outputs[std::ranges::find(finals, output) - finals.begin()]);
+  }
+  return result;
+}
+
+int64_t TensorView::getComputeAtPosition() const {
+  return static_cast<int64_t>(definition_->inline_position);
+}
+
+std::string describe(const TensorView* tensor) {
+  return tensor->label().empty() ? tensor->name() : str(tensor->name(), " '", tensor->label(), "'");
+}
+
+std::string toString(const TensorView* tensor) {
+  const std::string head =
+      str(describe(tensor), " = ", tensor->definition()->name, ": ", tensor->dtype());
+  if (tensor->definition()->folded) return head + ", folded";
+  const int64_t position = tensor->getComputeAtPosition();
+  return str(
+      head, ", ", tensor->getMemoryType(), ", loops [",
+      join(tensor->domain().loop(), ", ", [](const IterDomain* axis) { return toString(*axis); }),
+      "]", position > 0 ? str(", inlined at ", position) : "",
+      tensor->shouldPromoteReuse() ? ", promoted" : "");
+}
+
+}  // namespace fusewright

@@ -1,0 +1,27 @@
+// What the operations' definitions have in common.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+// Throws, naming the operation, if the tensor is null.
+TensorView* nonNull(TensorView* tensor, const char* operation);
+
+TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
+                       std::vector<Operand> operands, DataType dtype);
+
+// One flag for each axis of `tensor`. Throws if an axis is missing or named twice.
+std::vector<bool> axisFlags(TensorView* tensor, const std::vector<int64_t>& axes,
+                            const char* operation);
+
+// The type that PyTorch gives to an operation on both.
+DataType promoteTypes(DataType a, DataType b);
+
+// The position of `coordinates` among the elements of a row-major tensor of `sizes`.
+Expr rowMajorIndex(const std::vector<Expr>& coordinates, const std::vector<Expr>& sizes);
+
+}  // namespace fusewright
