@@ -1,0 +1,433 @@
+#include "simulator/reference.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <unordered_map>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "simulator/cells.h"
+
+namespace fusewright {
+namespace {
+
+using sim::Cell;
+using sim::realCell;
+using sim::realOf;
+using Column = std::vector<Cell>;
+
+// A run of points of an iteration space, in row-major order, at all of which an expression is
+// evaluated at once.
+class Points {
+ public:
+  static constexpr int64_t kMaxCount = 2048;
+
+  Points(const Shape& extents, int64_t first, size_t count, const Bindings& bindings)
+      : first_(first), count_(count), bindings_(bindings) {
+    int64_t stride = 1;
+    for (size_t axis = extents.size(); axis-- > 0; stride *= extents[axis]) {
+      Column& column = symbols_[coordinate(axis)] = Column(count);
+      int64_t value = first / stride % extents[axis];
+      int64_t repeats = first % stride;
+      for (Cell& cell : column) {
+        cell = value;
+        if (++repeats < stride) continue;
+        repeats = 0;
+        if (++value == extents[axis]) value = 0;
+      }
+    }
+  }
+
+  int64_t first() const { return first_; }
+  size_t count() const { return count_; }
+  void bind(const Expr& symbol, Column values) { symbols_[symbol] = std::move(values); }
+
+  Column valuesOf(const Expr& expr) const {
+    if (!expr.varies()) return Column(count_, evaluate(expr, bindings_));
+    switch (expr.kind()) {
+      case Expr::Kind::Sum: {
+        Column total(count_, expr.offset());
+        for (const Expr::Term& term : expr.terms()) {
+          const Column values = valuesOf(term.monomial);
+          for (size_t i = 0; i < count_; ++i) total[i] += term.coefficient * values[i];
+        }
+        return total;
+      }
+      case Expr::Kind::Product: return fold(expr, std::multiplies());
+      case Expr::Kind::FloorDiv: return fold(expr, [](Cell a, Cell b) { return floorDiv(a, b); });
+      case Expr::Kind::Mod: return fold(expr, [](Cell a, Cell b) { return floorMod(a, b); });
+      case Expr::Kind::Min: return fold(expr, [](Cell a, Cell b) { return std::min(a, b); });
+      case Expr::Kind::Max: return fold(expr, [](Cell a, Cell b) { return std::max(a, b); });
+      default: return symbols_.at(expr);
+    }
+  }
+
+ private:
+  template <class Function>
+  Column fold(const Expr& expr, Function function) const {
+    Column total = valuesOf(expr.operands()[0]);
+    for (size_t i = 1; i < expr.operands().size(); ++i) {
+      std::ranges::transform(total, valuesOf(expr.operands()[i]), total.begin(), function);
+    }
+    return total;
+  }
+
+  int64_t first_;
+  size_t count_;
+  const Bindings& bindings_;
+  std::unordered_map<Expr, Column> symbols_;
+};
+
+int64_t countOf(const Shape& extents) {
+  return std::accumulate(extents.begin(), extents.end(), int64_t{1}, std::multiplies());
+}
+
+void convert(Column& values, DataType from, DataType to) {
+  sim::castFunction(from, to)(values.data(), values.size(), {values.data()}, {}, {});
+}
+
+DataType typeOf(const Operand& operand) {
+  return operand.tensor != nullptr ? operand.tensor->dtype() : operand.scalar.dtype();
+}
+
+// Whether a wider computation would differ from eager's in a way that matters: by a whole step, or
+// by a rounding that a program can rely on, as in (x + big) - big.
+bool needsItsOwnPrecision(Opcode opcode) {
+  return info(opcode).continuity == Continuity::Steps || opcode == Opcode::Add ||
+         opcode == Opcode::Sub || opcode == Opcode::Mul || opcode == Opcode::Div;
+}
+
+// Whether `a` comes strictly before `b` in a search for the highest or lowest. NaN comes first.
+bool beats(Cell a, Cell b, bool is_real, bool highest) {
+  if (!is_real) return highest ? a > b : a < b;
+  if (std::isnan(realOf(a)) || std::isnan(realOf(b))) return !std::isnan(realOf(b));
+  return highest ? realOf(a) > realOf(b) : realOf(a) < realOf(b);
+}
+
+using Tuple = std::array<Cell, 3>;
+
+class Evaluator {
+ public:
+  Evaluator(const Fusion& fusion, const Arguments& arguments)
+      : fusion_(fusion),
+        signature_(fusion.signature()),
+        bindings_(bindArguments(signature_, arguments)),
+        values_(fusion.tensorCount()) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (TensorView* const* tensor = std::get_if<TensorView*>(&fusion.inputs()[i])) {
+        values_[(*tensor)->id()] = load(arguments[i].tensor());
+      } else if (const Parameter* parameter = std::get<Scalar>(fusion.inputs()[i]).asParameter()) {
+        parameters_[parameter->id] = arguments[i].number();
+      }
+    }
+  }
+
+  std::vector<Tensor> run() {
+    const std::vector<Operation*> operations = fusion_.operations();
+    std::vector<size_t> uses(fusion_.tensorCount());
+    for (const Fusion::Output& output : fusion_.outputs()) ++uses[output.tensor->id()];
+    for (const Operation* operation : operations) {
+      for (const Operand& operand : operation->operands) {
+        if (operand.tensor != nullptr) ++uses[operand.tensor->id()];
+      }
+    }
+    for (const Operation* operation : operations) {
+      compute(*operation);
+      for (const Operand& operand : operation->operands) {
+        if (operand.tensor == nullptr || --uses[operand.tensor->id()] > 0) continue;
+        values_[operand.tensor->id()] = Column();
+      }
+    }
+
+    std::vector<Tensor> results;
+    for (size_t i = 0; i < signature_.outputs.size(); ++i) {
+      const Signature::Output& output = signature_.outputs[i];
+      results.push_back(Tensor::emptyStrided(evaluate(output.sizes, bindings_),
+                                             evaluate(output.strides, bindings_), output.dtype));
+      store(values_[fusion_.outputs()[i].tensor->id()], results.back());
+    }
+    return results;
+  }
+
+ private:
+  int64_t valueOf(const Expr& expr) const { return evaluate(fusion_.resolve(expr), bindings_); }
+
+  Shape extentsOf(const Axes& axes) const {
+    Shape extents;
+    for (const IterDomain* axis : axes) extents.push_back(valueOf(axis->extent()));
+    return extents;
+  }
+
+  template <class Visit>
+  void forEachRun(const Shape& extents, Visit visit) const {
+    const int64_t total = countOf(extents);
+    for (int64_t first = 0; first < total; first += Points::kMaxCount) {
+      Points points(extents, first, std::min(Points::kMaxCount, total - first), bindings_);
+      visit(points);
+    }
+  }
+
+  static std::vector<std::byte*> addressesOf(const Tensor& tensor, const Points& points) {
+    std::vector<std::byte*> addresses(points.count(), static_cast<std::byte*>(tensor.data()));
+    for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
+      const Column positions = points.valuesOf(coordinate(axis));
+      const int64_t stride = tensor.strides()[axis] * sizeOf(tensor.dtype());
+      for (size_t i = 0; i < points.count(); ++i) addresses[i] += positions[i] * stride;
+    }
+    return addresses;
+  }
+
+  Column load(const Tensor& tensor) const {
+    FW_CHECK(tensor.onHost(), "the reference takes host tensors, but ", tensor, " is on a GPU");
+    Column values(tensor.numel());
+    forEachRun(tensor.sizes(), [&](const Points& points) {
+      sim::loadRow(&values[points.first()], points.count(), tensor.dtype(),
+                   addressesOf(tensor, points).data());
+    });
+    return values;
+  }
+
+  void store(const Column& values, const Tensor& tensor) const {
+    forEachRun(tensor.sizes(), [&](const Points& points) {
+      sim::storeRow({&values[points.first()]}, points.count(), tensor.dtype(),
+                    addressesOf(tensor, points).data());
+    });
+  }
+
+  Column validity(const Operand& operand, const Points& points) const {
+    Column valid(points.count(), 1);
+    for (const Condition& condition : operand.map.valid) {
+      const Column slack = points.valuesOf(fusion_.resolve(condition.slack));
+      for (size_t i = 0; i < valid.size(); ++i) valid[i] &= Cell{condition.holdsAt(slack[i])};
+    }
+    return valid;
+  }
+
+  // The operand's value at the points where `wanted` is set.
+  Column read(const Operand& operand, const Points& points, const Column& wanted) const {
+    if (operand.tensor == nullptr) {
+      const Scalar& scalar = operand.scalar;
+      if (scalar.asExpr() != nullptr) return points.valuesOf(fusion_.resolve(*scalar.asExpr()));
+      const Number& number = scalar.asNumber() != nullptr
+                                 ? *scalar.asNumber()
+                                 : parameters_.at(scalar.asParameter()->id);
+      return Column(points.count(), sim::cellOf(number, scalar.dtype()));
+    }
+    const Shape sizes = extentsOf(operand.tensor->domain().logical());
+    Column result(points.count());
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const Column at = points.valuesOf(fusion_.resolve(operand.map.coordinates.at(axis)));
+      for (size_t i = 0; i < result.size(); ++i) {
+        if (wanted[i] == 0) continue;
+        FW_ASSERT(at[i] >= 0 && at[i] < sizes[axis], "an access map reads position ", at[i],
+                  " on axis ", axis, " of ", operand.tensor->name(), ", of sizes ", sizes);
+        result[i] = result[i] * sizes[axis] + at[i];
+      }
+    }
+    const Column& source = values_[operand.tensor->id()];
+    for (size_t i = 0; i < result.size(); ++i) result[i] = wanted[i] != 0 ? source[result[i]] : 0;
+    return result;
+  }
+
+  // The same, for arithmetic in `type`. A real that has that compute type already stays wide.
+  Column readAs(DataType type, const Operand& operand, const Points& points,
+                const Column& wanted) const {
+    Column values = read(operand, points, wanted);
+    if (computeType(typeOf(operand)) != computeType(type)) {
+      convert(values, typeOf(operand), computeType(type));
+    }
+    return values;
+  }
+
+  Column move(const Operation& operation, const Points& points) const {
+    const DataType type = operation.outputs[0]->dtype();
+    Column result(points.count());
+    Column open(points.count(), 1);
+    for (const Operand& operand : operation.operands) {
+      Column chosen = open;
+      if (&operand != &operation.operands.back()) {
+        std::ranges::transform(open, validity(operand, points), chosen.begin(), std::bit_and());
+      }
+      Column values = read(operand, points, chosen);
+      if (const DataType from = typeOf(operand); from != type) {
+        convert(values, from, computeType(from));
+        convert(values, from, type);
+      }
+      for (size_t i = 0; i < result.size(); ++i) {
+        if (chosen[i] == 0) continue;
+        result[i] = values[i];
+        open[i] = 0;
+      }
+    }
+    return result;
+  }
+
+  Column pointwise(const Operation& operation, const Points& points) const {
+    const Column everywhere(points.count(), 1);
+    std::array<Column, 3> operands;
+    for (size_t i = 0; i < operation.operands.size(); ++i) {
+      const bool is_condition = i == 0 && info(operation.opcode).typing == Typing::Select;
+      operands.at(i) = readAs(is_condition ? DataType::Bool : operation.operand_type,
+                              operation.operands[i], points, everywhere);
+    }
+    const bool widen =
+        isFloating(operation.operand_type) && !needsItsOwnPrecision(operation.opcode);
+    Column result(points.count());
+    sim::opcodeFunction(operation.opcode,
+                        widen ? DataType::Double : computeType(operation.operand_type))(
+        result.data(), result.size(), {operands[0].data()}, {operands[1].data()},
+        {operands[2].data()});
+    return result;
+  }
+
+  Column gather(const Operation& operation, Points& points) const {
+    const Column everywhere(points.count(), 1);
+    Column indices = read(operation.operands[0], points, everywhere);
+    const int64_t extent = valueOf(operation.gather_extent);
+    for (int64_t index : indices) {
+      FW_CHECK(index >= 0 && index < extent, operation.name, " got the index ", index,
+               ", which is out of range for an axis of extent ", extent);
+    }
+    points.bind(gatheredIndex(), std::move(indices));
+    return read(operation.operands[1], points, everywhere);
+  }
+
+  // The row-major position of the result that a point of a reduction's root space goes to.
+  Expr resultPosition(const Domain& domain) const {
+    // An axis that is absent is a placeholder, whose one position is 0.
+    std::unordered_map<const IterDomain*, Expr> at;
+    for (size_t axis = 0; axis < domain.root().size(); ++axis) {
+      at[domain.root()[axis]] = coordinate(axis);
+    }
+    for (size_t i = 0; domain.isPartial() && i < domain.transforms().size(); ++i) {
+      const Transform& transform = domain.transforms()[i];
+      const Expr inner_extent = valueOf(transform.inner->extent());
+      if (transform.isSplit()) {
+        at[transform.outer] = floorDiv(at[transform.whole], inner_extent);
+        at[transform.inner] = floorMod(at[transform.whole], inner_extent);
+      } else {
+        at[transform.whole] = at[transform.outer] * inner_extent + at[transform.inner];
+      }
+    }
+    Expr position;
+    for (const IterDomain* axis : domain.logical()) {
+      position = position * valueOf(axis->extent()) + at[axis];
+    }
+    return position;
+  }
+
+  // Visits each tuple that a reduction folds, with the position of its result.
+  template <class Visit>
+  void forEachTuple(const Operation& operation, Visit visit) const {
+    const Expr position = resultPosition(operation.domain);
+    forEachRun(extentsOf(operation.domain.root()), [&](const Points& points) {
+      const Column valid = validity(operation.operands[0], points);
+      const Column positions = points.valuesOf(position);
+      std::vector<Column> components;
+      for (size_t i = 0; i < operation.operands.size(); ++i) {
+        const DataType type = operation.outputs[i]->dtype();
+        components.push_back(readAs(type, operation.operands[i], points, valid));
+        // Values that are equal in their own type must tie.
+        if (operation.combiner == Combiner::ArgMax || operation.combiner == Combiner::ArgMin) {
+          convert(components.back(), type, computeType(type));
+        }
+      }
+      for (size_t point = 0; point < points.count(); ++point) {
+        if (valid[point] == 0) continue;
+        Tuple tuple{};
+        for (size_t i = 0; i < components.size(); ++i) tuple.at(i) = components[i][point];
+        visit(positions[point], tuple);
+      }
+    });
+  }
+
+  void accumulate(const Operation& operation, Column& totals) const {
+    const DataType type = operation.outputs[0]->dtype();
+    const sim::RowFunction function =
+        sim::opcodeFunction(operation.combiner == Combiner::Sum ? Opcode::Add : Opcode::Mul,
+                            isFloating(type) ? DataType::Double : type);
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      function(&totals[at], 1, {&totals[at]}, {tuple.data()}, {});
+    });
+  }
+
+  // `positions` is null for a plain maximum or minimum.
+  void findExtremes(const Operation& operation, Column& best, Column* positions) const {
+    const bool is_real = isFloating(operation.outputs[0]->dtype());
+    const bool highest =
+        operation.combiner == Combiner::Max || operation.combiner == Combiner::ArgMax;
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      if (beats(best[at], tuple[0], is_real, highest)) return;
+      const bool wins = beats(tuple[0], best[at], is_real, highest);
+      if (!wins && (positions == nullptr || (*positions)[at] < tuple[1])) return;
+      best[at] = tuple[0];
+      if (positions != nullptr) (*positions)[at] = tuple[1];
+    });
+  }
+
+  // By the definition, in two passes.
+  void findMoments(const Operation& operation, Column& means, Column& squares,
+                   Column& counts) const {
+    const auto add = [](Cell& total, double term) { total = realCell(realOf(total) + term); };
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      add(means[at], realOf(tuple[0]) * static_cast<double>(tuple[2]));
+      counts[at] += tuple[2];
+    });
+    for (size_t at = 0; at < means.size(); ++at) {
+      if (counts[at] > 0) means[at] = realCell(realOf(means[at]) / static_cast<double>(counts[at]));
+    }
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      const double deviation = realOf(tuple[0]) - realOf(means[at]);
+      add(squares[at], realOf(tuple[1]) + static_cast<double>(tuple[2]) * deviation * deviation);
+    });
+  }
+
+  void reduce(const Operation& operation) {
+    const auto result = [&](size_t i) -> Column& { return values_[operation.outputs.at(i)->id()]; };
+    for (size_t i = 0; i < operation.outputs.size(); ++i) {
+      const DataType type = computeType(operation.outputs[i]->dtype());
+      result(i).assign(countOf(extentsOf(operation.domain.logical())),
+                       sim::cellOf(identityOf(operation.combiner, i, type), type));
+    }
+    switch (operation.combiner) {
+      case Combiner::Sum:
+      case Combiner::Product: return accumulate(operation, result(0));
+      case Combiner::Max:
+      case Combiner::Min: return findExtremes(operation, result(0), nullptr);
+      case Combiner::ArgMax:
+      case Combiner::ArgMin: return findExtremes(operation, result(0), &result(1));
+      case Combiner::Welford: return findMoments(operation, result(0), result(1), result(2));
+    }
+  }
+
+  void compute(const Operation& operation) {
+    if (operation.kind == Operation::Kind::Input) return;
+    if (operation.kind == Operation::Kind::Reduce) return reduce(operation);
+    const Shape extents = extentsOf(operation.domain.root());
+    Column& result = values_[operation.outputs[0]->id()];
+    result.reserve(countOf(extents));
+    forEachRun(extents, [&](Points& points) {
+      const Column part = operation.kind == Operation::Kind::Move ? move(operation, points)
+                          : operation.kind == Operation::Kind::Gather
+                              ? gather(operation, points)
+                              : pointwise(operation, points);
+      result.insert(result.end(), part.begin(), part.end());
+    });
+  }
+
+  const Fusion& fusion_;
+  const Signature signature_;
+  const Bindings bindings_;
+  std::unordered_map<size_t, Number> parameters_;
+  std::vector<Column> values_;  // by tensor, in row-major order
+};
+
+}  // namespace
+
+std::vector<Tensor> evaluateReference(const Fusion& fusion, const Arguments& arguments) {
+  return Evaluator(fusion, arguments).run();
+}
+
+}  // namespace fusewright
