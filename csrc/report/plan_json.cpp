@@ -1,0 +1,83 @@
+#include "report/plan_json.h"
+
+#include "base/text.h"
+#include "report/escape.h"
+#include "report/names.h"
+
+namespace fusewright {
+namespace {
+
+using report::jsonString;
+using report::nameOf;
+using Fields = std::vector<std::pair<std::string_view, std::string>>;
+
+std::string members(const Fields& fields, std::string_view separator) {
+  return join(fields, separator,
+              [](const auto& field) { return str(jsonString(field.first), ": ", field.second); });
+}
+std::string object(const Fields& fields) { return "{" + members(fields, ", ") + "}"; }
+
+std::string json(bool flag) { return flag ? "true" : "false"; }
+std::string json(const std::string& text) { return jsonString(text); }
+
+std::string json(const Interval& interval) {
+  return interval.last < interval.first ? "null"
+                                        : str("[", interval.first, ", ", interval.last, "]");
+}
+
+std::string json(const MemoryPlan::Buffer& buffer) {
+  return object({{"name", json(buffer.name)},
+                 {"label", json(buffer.label)},
+                 {"dtype", json(str(buffer.dtype))},
+                 {"memory", json(str(buffer.memory))},
+                 {"bytes", str(buffer.bytes)},
+                 {"offset", buffer.offset ? str(*buffer.offset) : "null"},
+                 {"inner", json(buffer.lifetime.inner)},
+                 {"outer", json(buffer.lifetime.outer)},
+                 {"alias", buffer.alias.empty() ? "null" : json(buffer.alias)},
+                 {"promoted", json(buffer.promoted)},
+                 {"note", json(buffer.note)}});
+}
+
+std::string json(const MemoryPlan::Barrier& barrier) {
+  return object({{"position", str(barrier.position)},
+                 {"scope", jsonString(nameOf(barrier.scope))},
+                 {"cause", jsonString(nameOf(barrier.cause))},
+                 {"reason", json(barrier.reason)}});
+}
+
+std::string json(const MemoryPlan::SharedAccess& access) {
+  return object({{"position", str(access.position)},
+                 {"buffer", json(access.buffer)},
+                 {"writes", json(access.writes)},
+                 {"bank_conflict_ways", str(access.bank_conflict_ways)}});
+}
+
+template <class T>
+std::string json(const std::vector<T>& items) {
+  if (items.empty()) return "[]";
+  return "[\n    " + join(items, ",\n    ", [](const T& item) { return json(item); }) + "\n  ]";
+}
+
+}  // namespace
+
+std::string toJson(const MemoryPlan& plan) {
+  const Fields fields = {{"kernel_name", json(plan.kernel_name)},
+                         {"allocator", jsonString(nameOf(plan.allocator))},
+                         {"target", json(plan.target)},
+                         {"shared_bytes", str(plan.shared_bytes)},
+                         {"lower_bound_bytes", str(plan.lower_bound_bytes)},
+                         {"barriers", str(plan.barriers)},
+                         {"threads", str(plan.threads)},
+                         {"estimated_registers", str(plan.estimated_registers)},
+                         {"occupancy", object({{"blocks_per_sm", str(plan.occupancy.blocks_per_sm)},
+                                               {"limited_by", json(plan.occupancy.limited_by)}})},
+                         {"positions", str(plan.positions)},
+                         {"buffers", json(plan.buffers)},
+                         {"barrier_list", json(plan.barrier_list)},
+                         {"shared_accesses", json(plan.shared_accesses)},
+                         {"advice", json(plan.advice)}};
+  return "{\n  " + members(fields, ",\n  ") + "\n}\n";
+}
+
+}  // namespace fusewright

@@ -1,0 +1,156 @@
+#include "report/plan_text.h"
+
+#include <absl/strings/str_format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "report/escape.h"
+#include "report/names.h"
+
+namespace fusewright {
+namespace {
+
+using report::nameOf;
+using report::printable;
+
+std::string counted(int64_t count, std::string_view noun) {
+  return str(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string summary(const MemoryPlan& plan) {
+  return str("Memory plan of ", printable(plan.kernel_name), " for ", printable(plan.target), " (",
+             nameOf(plan.allocator), " allocator)\n  ", plan.shared_bytes,
+             " shared bytes (lower bound ", plan.lower_bound_bytes, "), ",
+             counted(plan.barriers, "barrier"), "\n  ", counted(plan.threads, "thread"),
+             " a block, about ", plan.estimated_registers,
+             " registers a thread: ", counted(plan.occupancy.blocks_per_sm, "block"),
+             " an SM, limited by ", plan.occupancy.limited_by, "\n");
+}
+
+std::string format(const Interval& interval) {
+  return interval.last < interval.first ? "-" : str("[", interval.first, ", ", interval.last, "]");
+}
+
+// The label is here, in the last column, where its width cannot upset the others.
+std::string notes(const MemoryPlan::Buffer& buffer) {
+  std::vector<std::string> parts;
+  if (!buffer.label.empty()) parts.push_back(str("\"", buffer.label, "\""));
+  if (buffer.promoted) parts.emplace_back("promoted");
+  if (!buffer.note.empty()) parts.push_back(buffer.note);
+  return printable(join(parts, "; "));
+}
+
+std::string bufferTable(const MemoryPlan& plan) {
+  if (plan.buffers.empty()) return "";
+  using Row = std::array<std::string, 9>;
+  std::vector<Row> rows = {
+      {"buffer", "type", "memory", "bytes", "offset", "inner", "outer", "alias", "notes"}};
+  for (const MemoryPlan::Buffer& buffer : plan.buffers) {
+    rows.push_back({buffer.name, str(buffer.dtype), str(buffer.memory), str(buffer.bytes),
+                    buffer.offset ? str(*buffer.offset) : "-", format(buffer.lifetime.inner),
+                    format(buffer.lifetime.outer), buffer.alias.empty() ? "-" : buffer.alias,
+                    notes(buffer)});
+  }
+  std::array<size_t, Row().size()> widths{};
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text = "\n";
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      const bool is_number = rows[0][i] == "bytes" || rows[0][i] == "offset";
+      text += "  " + (is_number ? padding + row[i] : row[i] + padding);
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
+std::string section(std::string_view title, const std::vector<std::string>& lines) {
+  std::string text = lines.empty() ? "" : str("\n", title, "\n");
+  for (const std::string& line : lines) text += str("  ", printable(line), "\n");
+  return text;
+}
+
+std::vector<std::string> barrierLines(const MemoryPlan& plan) {
+  std::vector<std::string> lines;
+  for (const MemoryPlan::Barrier& barrier : plan.barrier_list) {
+    lines.push_back(str("at ", barrier.position, " (", nameOf(barrier.scope), ", ",
+                        nameOf(barrier.cause), "): ", barrier.reason));
+  }
+  return lines;
+}
+
+std::vector<std::string> conflictLines(const MemoryPlan& plan) {
+  std::vector<std::string> lines;
+  for (const MemoryPlan::SharedAccess& access : plan.shared_accesses) {
+    if (access.bank_conflict_ways <= 1) continue;
+    lines.push_back(str("at ", access.position, ": ", access.bank_conflict_ways, "-way, ",
+                        access.writes ? "writing " : "reading ", access.buffer));
+  }
+  if (lines.empty() && !plan.shared_accesses.empty()) lines.emplace_back("none");
+  return lines;
+}
+
+// One row for each range of addresses between two buffers' edges, highest first:
+//
+//      96 .......|[T3====].
+//       0 [T1===]|[T3====].
+std::vector<std::string> pictureLines(const MemoryPlan& plan) {
+  constexpr int64_t kColumns = 88;
+  constexpr int64_t kMaxColumnsEach = 4;
+  std::set<int64_t, std::greater<>> edges;
+  for (const MemoryPlan::Buffer& buffer : plan.buffers) {
+    if (buffer.offset && buffer.bytes > 0) {
+      edges.insert({*buffer.offset, *buffer.offset + buffer.bytes});
+    }
+  }
+  if (edges.empty() || plan.positions <= 0) return {};
+
+  const int64_t width = plan.positions > kColumns
+                            ? kColumns
+                            : plan.positions * std::min(kColumns / plan.positions, kMaxColumnsEach);
+  const auto column = [&](int64_t position) {
+    return std::clamp<int64_t>(position * width / plan.positions, 0, width);
+  };
+  std::string background(width, '.');
+  for (const MemoryPlan::Barrier& barrier : plan.barrier_list) {
+    background[std::min((column(barrier.position) + column(barrier.position + 1)) / 2, width - 1)] =
+        '|';
+  }
+
+  std::vector<std::string> lines;
+  for (const int64_t address : edges) {
+    std::string row = address == *edges.begin() ? "" : background;
+    for (const MemoryPlan::Buffer& buffer : plan.buffers) {
+      const Interval& live = buffer.lifetime.inner;
+      if (!buffer.offset || address < *buffer.offset || address >= *buffer.offset + buffer.bytes ||
+          live.last < live.first) {
+        continue;
+      }
+      const int64_t first = std::min(column(live.first), width - 1);
+      const int64_t length = std::max<int64_t>(column(live.last + 1) - first, 1);
+      std::string bar = "[" + buffer.name;
+      bar.resize(length, '=');
+      bar.back() = ']';
+      row.replace(first, length, bar);
+    }
+    lines.push_back(absl::StrFormat("%7d", address) + (row.empty() ? "" : " " + row));
+  }
+  lines.push_back(absl::StrFormat("%7s 0%*d", "", width - 1, plan.positions - 1));
+  return lines;
+}
+
+}  // namespace
+
+std::string toString(const MemoryPlan& plan) {
+  return summary(plan) + bufferTable(plan) + section("Barriers", barrierLines(plan)) +
+         section("Bank conflicts", conflictLines(plan)) + section("Advice", plan.advice) +
+         section("Shared memory (addresses upwards, inner intervals across, | is a barrier)",
+                 pictureLines(plan));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,14 @@
+// A memory plan for the terminal.
+#pragma once
+
+#include <string>
+
+#include "device_lower/memory_plan.h"
+
+namespace fusewright {
+
+// Totals, a table of buffers, each barrier with its reason, bank conflicts, advice, and a picture
+// of shared memory by address and time.
+std::string toString(const MemoryPlan& plan);
+
+}  // namespace fusewright
