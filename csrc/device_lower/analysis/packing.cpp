@@ -42,11 +42,11 @@ struct Progress {
   }
 };
 
-// Fills memory from the bottom: the item that can lie lowest goes next, and priorities break ties.
-// It anneals the priorities, redrawing those of an item near the top and of one of its neighbours.
-class PrioritySearch {
+// Fills memory from the bottom: the item that can lie lowest goes next, and an order breaks ties.
+// It anneals the order, moving an item that ended near the top and one of its neighbours.
+class OrderSearch {
  public:
-  explicit PrioritySearch(Progress& progress)
+  explicit OrderSearch(Progress& progress)
       : progress_(progress),
         items_(progress.problem.items),
         exclusive_(items_.size()),
@@ -64,25 +64,26 @@ class PrioritySearch {
 
   void run() {
     // Items with many conflicts, which as a rule live long, start at the bottom.
-    const size_t most = std::ranges::max(exclusive_, {}, &std::vector<size_t>::size).size();
-    std::vector<double> priorities;
-    for (const std::vector<size_t>& others : exclusive_) {
-      priorities.push_back(static_cast<double>(others.size()) / static_cast<double>(most + 1));
-    }
+    std::vector<size_t> order(items_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return exclusive_[i].size(); });
     const auto budget = static_cast<double>(progress_.steps_left);
-    std::vector<int64_t> offsets = fill(priorities);
+    std::vector<int64_t> offsets = fill(order);
+    double cost = excess(offsets);
     while (!progress_.isOver()) {
-      std::vector<double> changed = priorities;
+      std::vector<size_t> changed = order;
       const size_t item = pickHighItem(offsets);
-      changed[item] = randomFraction();
+      moveAnywhere(item, changed);
       if (const std::vector<size_t>& others = exclusive_[item]; !others.empty()) {
-        changed[others[random_() % others.size()]] = randomFraction();
+        moveAnywhere(others[random_() % others.size()], changed);
       }
       std::vector<int64_t> trial = fill(changed);
+      const double trial_cost = excess(trial);
       const double tolerance = kFirstTolerance * static_cast<double>(progress_.steps_left) / budget;
-      if (excess(trial) > excess(offsets) * (1 + tolerance * randomFraction())) continue;
-      priorities = std::move(changed);
+      if (trial_cost > cost * (1 + tolerance * randomFraction())) continue;
+      order = std::move(changed);
       offsets = std::move(trial);
+      cost = trial_cost;
     }
   }
 
@@ -98,6 +99,11 @@ class PrioritySearch {
 
   // The standard distributions differ between libraries.
   double randomFraction() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
+
+  void moveAnywhere(size_t item, std::vector<size_t>& order) {
+    std::erase(order, item);
+    order.insert(order.begin() + static_cast<ptrdiff_t>(random_() % items_.size()), item);
+  }
 
   size_t pickHighItem(const std::vector<int64_t>& offsets) {
     std::array<size_t, kCandidates> candidates{};
@@ -123,14 +129,11 @@ class PrioritySearch {
       offset = offsets[other] +
                nextAllowed(offset - offsets[other], items_[other].size, items_[item].size, period);
     }
-    return roundUp(offset, items_[item].alignment);
+    return items_[item].alignment == 1 ? offset : roundUp(offset, items_[item].alignment);
   }
 
-  std::vector<int64_t> fill(const std::vector<double>& priorities) {
+  std::vector<int64_t> fill(const std::vector<size_t>& order) {
     const size_t count = items_.size();
-    std::vector<size_t> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-priorities[i], i); });
     std::vector<size_t> rank(count);
     for (size_t i = 0; i < count; ++i) rank[order[i]] = i;
 
@@ -253,7 +256,7 @@ Packing pack(const PackingProblem& problem, int64_t steps) {
   const int64_t exact_steps =
       problem.items.size() <= kMaxExactItems ? steps - std::min(steps / 4, kStepsBeforeExact) : 0;
   Progress progress{problem, steps - exact_steps};
-  PrioritySearch(progress).run();
+  OrderSearch(progress).run();
   progress.steps_left += exact_steps;
   if (!progress.isOver()) ExactSearch(progress).run();
   return progress.best;
