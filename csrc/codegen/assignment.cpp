@@ -1,0 +1,140 @@
+#include "codegen/assignment.h"
+
+#include <unordered_map>
+
+#include "base/error.h"
+#include "codegen/element.h"
+
+namespace fusewright::codegen {
+namespace {
+
+using kir::ValueNode;
+using Kind = ValueNode::Kind;
+
+class AssignPrinter {
+ public:
+  AssignPrinter(Writer& writer, IndexPrinter& indices, Storage& storage)
+      : writer_(writer), prelude_(writer.prelude), indices_(indices), storage_(storage) {}
+
+  void print(const kir::Assign& assign) {
+    if (assign.targets.size() == 1 && assign.targets[0].width > 1) {
+      for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
+      storage_.write(assign.targets[0], vector(*assign.values[0], assign.targets[0].width));
+      return;
+    }
+    countUses(assign);
+    for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
+    std::vector<Code> values;
+    values.reserve(assign.values.size());
+    for (const kir::Value& value : assign.values) values.push_back(compute(value));
+    for (size_t i = 0; i < values.size(); ++i) storage_.write(assign.targets[i], values[i]);
+  }
+
+ private:
+  void countUses(const kir::Assign& assign) {
+    std::vector<kir::Value> roots = assign.values;
+    // With several targets, each value must be a temporary before the first store.
+    for (const kir::Value& root : roots) uses_[root.get()] += roots.size();
+    for (const kir::Lookup& lookup : assign.lookups) {
+      roots.push_back(lookup.value);
+      uses_[lookup.value.get()] += 2;
+    }
+    for (const ValueNode* node : kir::nodesOf(roots)) {
+      for (const kir::Value& operand : node->operands) ++uses_[operand.get()];
+    }
+  }
+
+  void printLookup(const kir::Lookup& lookup) {
+    const std::string value = compute(lookup.value).within(Code::Binding::Prefix);
+    const Code extent = indices_.print(lookup.extent);
+    const Code inside = writer_.temporary(
+        "bool", "inside",
+        {str(value, " >= 0 && ", value, " < ", extent.within(Code::Binding::Sum))});
+    const std::string guard =
+        lookup.guard.empty() ? "" : str(" && ", indices_.print(lookup.guard).text);
+    // The highest number wins, so that the report does not depend on timing.
+    writer_.line(str("if (!", inside.text, guard, ") atomicMax(fault, ", lookup.fault + 1, "u);"));
+    const Code position = select(inside, {str("Index(", value, ")")}, extent);
+    indices_.rename(lookup.symbol, writer_.temporary("Index", "position", position).text);
+  }
+
+  Code compute(const kir::Value& root) {
+    for (const ValueNode* node : kir::nodesOf({root})) {
+      if (codes_.contains(node)) continue;
+      Code code = expression(*node);
+      const bool is_free = node->kind == Kind::Constant || node->kind == Kind::Parameter;
+      const bool is_long = code.text.size() > kLongestExpression && node != root.get();
+      if (!is_free && (uses_[node] > 1 || is_long)) {
+        code = writer_.temporary(prelude_.typeName(node->dtype), "value", code);
+      }
+      codes_[node] = std::move(code);
+    }
+    return codes_.at(root.get());
+  }
+
+  Code expression(const ValueNode& node) {
+    std::vector<Code> operands;
+    operands.reserve(node.operands.size());
+    for (const kir::Value& operand : node.operands) operands.push_back(codes_.at(operand.get()));
+    switch (node.kind) {
+      case Kind::Constant: return literal(node.constant, node.dtype, prelude_);
+      case Kind::Parameter: return {scalarName(node.input, node.dtype)};
+      case Kind::Index:
+        return {"(long long)" + indices_.print(node.index).within(Code::Binding::Prefix),
+                Code::Binding::Prefix};
+      case Kind::Load: return load(node);
+      case Kind::Cast: return castCode(operands[0], node.operands[0]->dtype, node.dtype, prelude_);
+      case Kind::Apply:
+        return applyCode(node.opcode, operands, node.operands.back()->dtype, node.approximate,
+                         prelude_);
+      case Kind::Choose: return select(indices_.print(node.guard), operands[0], operands[1]);
+    }
+    FW_BUG("unknown kind of value");
+  }
+
+  Code load(const ValueNode& node) {
+    FW_ASSERT(node.access.width == 1, "a vector load feeds a single element");
+    Code element = storage_.read(node.access);
+    if (node.guard.empty()) return element;
+    return select(indices_.print(node.guard), element, literal(int64_t{0}, node.dtype, prelude_));
+  }
+
+  Code vector(const ValueNode& node, int width) {
+    if (node.kind == Kind::Constant) {
+      prelude_.use(Helper::Splat);
+      return {str("splat<", width, ">(", literal(node.constant, node.dtype, prelude_).text, ")")};
+    }
+    if (node.kind != Kind::Cast) {
+      FW_ASSERT(node.kind == Kind::Load && node.guard.empty() && node.access.width == width);
+      return storage_.read(node.access);
+    }
+    const DataType from = node.operands[0]->dtype;
+    const std::string source = vector(*node.operands[0], width).text;
+    const std::string to = prelude_.typeName(node.dtype);
+    if (from == DataType::Float && isHalfType(node.dtype)) {
+      prelude_.use(node.dtype == DataType::Half ? Helper::ToHalfVector : Helper::ToBFloat16Vector);
+      return {str("to", to, "(", source, ")")};
+    }
+    prelude_.use(Helper::Convert);
+    return {str("convert<", to, ">(", source, ", [](", prelude_.typeName(from), " a) { return ",
+                castCode({"a"}, from, node.dtype, prelude_).text, "; })")};
+  }
+
+  Writer& writer_;
+  Prelude& prelude_;
+  IndexPrinter& indices_;
+  Storage& storage_;
+  std::unordered_map<const ValueNode*, size_t> uses_;
+  std::unordered_map<const ValueNode*, Code> codes_;
+};
+
+}  // namespace
+
+void printAssign(const kir::Assign& assign, Writer& writer, IndexPrinter& indices,
+                 Storage& storage) {
+  AssignPrinter(writer, indices, storage).print(assign);
+}
+
+std::string scalarName(size_t input, DataType dtype) { return str("input", input, "_", dtype); }
+
+}  // namespace fusewright::codegen

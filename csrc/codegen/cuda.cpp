@@ -1,0 +1,218 @@
+#include "codegen/cuda.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "codegen/assignment.h"
+
+namespace fusewright {
+namespace {
+
+using codegen::Code;
+using codegen::Helper;
+using ParameterKind = CudaParameter::Kind;
+
+// The prefix keeps it apart from CUDA's own functions, and shows its origin in a profile.
+std::string entryName(std::string name) {
+  std::ranges::replace_if(name, [](unsigned char c) { return c > 'z' || !std::isalnum(c); }, '_');
+  return "fusewright_" + name;
+}
+
+std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel) {
+  std::vector<CudaParameter> parameters;
+  for (kir::BufferId id = 0; id < kernel.buffers.size(); ++id) {
+    if (kernel.buffers[id].memory == MemoryType::Global) {
+      parameters.push_back({.kind = ParameterKind::Buffer, .id = id});
+    }
+  }
+  std::set<std::pair<size_t, DataType>> scalars;
+  bool has_lookup = false;
+  kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
+    const auto* assign = stmt.as<kir::Assign>();
+    if (assign == nullptr) return;
+    std::vector<kir::Value> roots = assign->values;
+    for (const kir::Lookup& lookup : assign->lookups) roots.push_back(lookup.value);
+    has_lookup |= !assign->lookups.empty();
+    for (const kir::ValueNode* node : kir::nodesOf(roots)) {
+      if (node->kind == kir::ValueNode::Kind::Parameter) scalars.emplace(node->input, node->dtype);
+    }
+  });
+  for (const auto& [input, dtype] : scalars) {
+    parameters.push_back({.kind = ParameterKind::Scalar, .id = input, .dtype = dtype});
+  }
+  for (const Expr& symbol : kir::symbolsOf(kernel)) {
+    parameters.push_back(
+        {.kind = ParameterKind::Symbol, .dtype = kernel.index_type, .symbol = symbol});
+  }
+  if (kernel.isCooperative()) parameters.push_back({.kind = ParameterKind::GridBarrier});
+  if (has_lookup) parameters.push_back({.kind = ParameterKind::Fault});
+  return parameters;
+}
+
+class KernelPrinter {
+ public:
+  explicit KernelPrinter(const kir::Kernel& kernel)
+      : kernel_(kernel), indices_(writer_), storage_(kernel, writer_, indices_) {}
+
+  CudaSource print() {
+    CudaSource source{.entry = entryName(kernel_.name), .parameters = parametersOf(kernel_)};
+    declareLaunchIndices();
+    storage_.declareShared();
+    printBody(kernel_.body);
+
+    const std::string function = heading(source);
+    source.text = str("using Index = ", writer_.prelude.typeName(kernel_.index_type), ";\n",
+                      writer_.prelude.text(), "\n", function);
+    source.line_positions.assign(std::ranges::count(source.text, '\n'), -1);
+    for (const codegen::Writer::Line& line : writer_.lines()) {
+      source.text += line.text + '\n';
+      source.line_positions.push_back(line.position);
+    }
+    source.text += "}\n";
+    source.line_positions.push_back(-1);
+    return source;
+  }
+
+ private:
+  std::string heading(const CudaSource& source) {
+    std::string text = "extern \"C\" __global__ void ";
+    if (const auto threads = kernel_.threadsPerBlock().asConstant()) {
+      text += str("__launch_bounds__(", *threads, ") ");
+    }
+    text += source.entry + "(\n";
+    for (const CudaParameter& parameter : source.parameters) {
+      const bool is_buffer = parameter.kind == ParameterKind::Buffer;
+      text += str("    ", declaration(parameter), &parameter == &source.parameters.back() ? "" : ",",
+                  is_buffer ? codegen::labelComment(kernel_.buffers[parameter.id]) : "", "\n");
+    }
+    return text + ") {\n";
+  }
+
+  std::string declaration(const CudaParameter& parameter) {
+    switch (parameter.kind) {
+      case ParameterKind::Buffer: return storage_.parameter(parameter.id);
+      case ParameterKind::Scalar:
+        return str(writer_.prelude.typeName(parameter.dtype), " ",
+                   codegen::scalarName(parameter.id, parameter.dtype));
+      case ParameterKind::Symbol: return "Index " + parameter.symbol.name();
+      case ParameterKind::GridBarrier: return "unsigned* arrivals";
+      case ParameterKind::Fault: return "unsigned* fault";
+    }
+    FW_BUG("unknown kind of parameter");
+  }
+
+  // CUDA's own are unsigned, and would make the arithmetic around them so.
+  void declareLaunchIndices() {
+    constexpr PerLaunchType<const char*> kBuiltins = {
+        {"blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"}};
+    std::unordered_set<Expr> used;
+    kir::forEachStmt(kernel_.body, [&](const kir::Stmt& stmt) {
+      const auto* loop = stmt.as<kir::For>();
+      if (loop != nullptr && isLaunch(loop->type)) used.insert(kir::launchIndex(loop->type));
+      for (const Expr& expr : kir::exprsOf(stmt)) {
+        for (const Expr& symbol : symbolsOf(expr)) used.insert(symbol);
+      }
+    });
+    for (ParallelType type : kLaunchTypes) {
+      if (!used.contains(kir::launchIndex(type))) continue;
+      indices_.rename(kir::launchIndex(type), toString(type));
+      writer_.line(str("const Index ", type, " = ", kBuiltins[type], ";"));
+    }
+  }
+
+  void printBody(const kir::Body& body) {
+    for (const kir::Stmt& stmt : body) {
+      indices_.forgetTemporaries();
+      writer_.position = stmt.position;
+      std::visit([&](const auto& node) { printNode(node, stmt); }, stmt.node);
+    }
+  }
+
+  void printScope(const kir::Body& body) {
+    storage_.enterScope();
+    printBody(body);
+    storage_.leaveScope();
+  }
+
+  void printNode(const kir::For& loop, const kir::Stmt& stmt) {
+    if (loop.isTrivial()) return printTrivial(loop);
+    const std::string extent = indices_.print(loop.extent).within(Code::Binding::Sum);
+    const std::string& index = loop.index.name();
+    if (loop.type == ParallelType::Unroll) writer_.line("#pragma unroll");
+    writer_.open(str("for (Index ", index, " = 0; ", index, " < ", extent, "; ++", index, ")"));
+    printScope(loop.body);
+    writer_.position = stmt.end_position;
+    writer_.close();
+  }
+
+  void printTrivial(const kir::For& loop) {
+    if (loop.index.kind() != Expr::Kind::Symbol) return printBody(loop.body);
+    const std::string outer_name =
+        indices_.rename(loop.index, isLaunch(loop.type) ? toString(loop.type) : "Index(0)");
+    printBody(loop.body);
+    indices_.rename(loop.index, outer_name);
+  }
+
+  void printNode(const kir::If& branch, const kir::Stmt& stmt) {
+    writer_.open(str("if (", indices_.print(branch.guard).text, ")"));
+    printScope(branch.body);
+    if (!branch.otherwise.empty()) {
+      writer_.position = stmt.position;
+      writer_.otherwise();
+      printScope(branch.otherwise);
+    }
+    writer_.position = stmt.end_position;
+    writer_.close();
+  }
+
+  void printNode(const kir::Allocate& allocate, const kir::Stmt& /*stmt*/) {
+    if (kernel_.buffers[allocate.buffer].memory == MemoryType::Local) {
+      storage_.declareRegisters(allocate.buffer);
+    }
+  }
+
+  void printNode(const kir::Assign& assign, const kir::Stmt& /*stmt*/) {
+    codegen::printAssign(assign, writer_, indices_, storage_);
+  }
+
+  void printNode(const kir::Shuffle& shuffle, const kir::Stmt& /*stmt*/) {
+    const DataType dtype = kernel_.buffers[shuffle.source.buffer].dtype;
+    const std::string source = storage_.read(shuffle.source).text;
+    const auto exchange = [&](const std::string& value) {
+      return str("__shfl_xor_sync(0xffffffff, ", value, ", ", shuffle.lane_mask, ")");
+    };
+    const std::string type = writer_.prelude.typeName(dtype);
+    std::string value = exchange(source);
+    if (isHalfType(dtype)) {
+      value = str(type, "{(unsigned short)", exchange(str("(int)", source, ".bits")), "}");
+    } else if (sizeOf(dtype) < 4) {
+      value = str("(", type, ")", exchange("(int)" + source));
+    }
+    storage_.write(shuffle.target, {value});
+  }
+
+  static void printNode(const kir::Collective& /*collective*/, const kir::Stmt& /*stmt*/) {
+    FW_BUG("lowering left a collective unexpanded");
+  }
+
+  void printNode(const kir::Sync& sync, const kir::Stmt& /*stmt*/) {
+    const bool is_grid = sync.scope == kir::SyncScope::Grid;
+    if (is_grid) writer_.prelude.use(Helper::GridSync);
+    writer_.line(str(is_grid ? "gridSync(arrivals);" : "__syncthreads();",
+                     sync.reason.empty() ? "" : "  // ", codegen::escapeForComment(sync.reason)));
+  }
+
+  const kir::Kernel& kernel_;
+  codegen::Writer writer_;
+  codegen::IndexPrinter indices_;
+  codegen::Storage storage_;
+};
+
+}  // namespace
+
+CudaSource emitCuda(const kir::Kernel& kernel) { return KernelPrinter(kernel).print(); }
+
+}  // namespace fusewright

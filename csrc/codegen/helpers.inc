@@ -1,0 +1,279 @@
+// The CUDA text of each Helper.
+//
+//   FW_HELPER(Enumerator, text, the helpers that it uses...)
+
+FW_HELPER(Half, R"(
+struct Half {
+  unsigned short bits;
+};
+__device__ inline float toFloat(Half a) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(a.bits));
+  return result;
+}
+)")
+
+FW_HELPER(BFloat16, R"(
+struct BFloat16 {
+  unsigned short bits;
+};
+__device__ inline float toFloat(BFloat16 a) { return __uint_as_float(unsigned(a.bits) << 16); }
+)")
+
+// The instruction that converts a pair is the faster one even for a single value.
+FW_HELPER(ToHalf, R"(
+__device__ inline unsigned toHalfPair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+__device__ inline Half toHalf(float a) { return {(unsigned short)toHalfPair(a, 0)}; }
+)", Helper::Half)
+
+FW_HELPER(ToBFloat16, R"(
+__device__ inline unsigned toBFloat16Pair(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+__device__ inline BFloat16 toBFloat16(float a) { return {(unsigned short)toBFloat16Pair(a, 0)}; }
+)", Helper::BFloat16)
+
+FW_HELPER(ToInt64, R"(
+// Truncates and saturates; NaN gives 0.
+__device__ inline long long toInt64(float a) { return a != a ? 0 : __float2ll_rz(a); }
+__device__ inline long long toInt64(double a) { return a != a ? 0 : __double2ll_rz(a); }
+)")
+
+// Dividing by zero, even where the result is unused, would let the compiler drop the guard that
+// says so.
+FW_HELPER(UnsignedDivision, R"(
+// For a >= 0. A zero divisor gives quotient 0.
+__device__ inline Index udiv(Index a, Index b) {
+  const Index quotient = sizeof(Index) == 4 ? unsigned(a) / unsigned(b == 0 ? 1 : b)
+                                            : (unsigned long long)a / (b == 0 ? 1 : b);
+  return b == 0 ? 0 : quotient;
+}
+__device__ inline Index umod(Index a, Index b) { return a - udiv(a, b) * b; }
+)")
+
+FW_HELPER(FloorDivision, R"(
+// Rounds down, for b >= 0. A zero divisor gives quotient 0.
+__device__ inline Index floorDiv(Index a, Index b) {
+  const Index flip = a < 0 && b != 0 ? -1 : 0;
+  return udiv(a ^ flip, b) ^ flip;
+}
+__device__ inline Index floorMod(Index a, Index b) {
+  return Index((unsigned long long)a - (unsigned long long)floorDiv(a, b) * b);
+}
+)", Helper::UnsignedDivision)
+
+FW_HELPER(Extremes, R"(
+__device__ inline Index minOf(Index a, Index b) { return a < b ? a : b; }
+__device__ inline Index maxOf(Index a, Index b) { return a > b ? a : b; }
+)")
+
+// The memcpy calls are between locals, and compile to nothing.
+FW_HELPER(Packed, R"(
+template <class T, int N>
+struct Vector {
+  static constexpr int bytes = N * sizeof(T);
+  unsigned words[(bytes + 3) / 4];
+};
+
+// Elements in 32-bit registers: small ones share a register, and types can share the storage.
+template <class T>
+struct Packed {
+  unsigned* words;
+
+  __device__ T operator[](unsigned i) const {
+    const unsigned byte = i * sizeof(T);
+    const unsigned bits[2] = {words[byte / 4] >> byte % 4 * 8, words[(byte + sizeof(T) - 1) / 4]};
+    T value;
+    memcpy(&value, bits, sizeof(T));
+    return value;
+  }
+  __device__ void set(unsigned i, T value) const {
+    Vector<T, 1> one = {};
+    memcpy(one.words, &value, sizeof(T));
+    set(i, one);
+  }
+
+  // For these, i is a multiple of N.
+  template <int N>
+  __device__ Vector<T, N> get(unsigned i) const {
+    const unsigned byte = i * sizeof(T);
+    Vector<T, N> v;
+#pragma unroll
+    for (int k = 0; k * 4 < v.bytes; ++k) v.words[k] = words[byte / 4 + k];
+    if constexpr (N * sizeof(T) < 4) v.words[0] >>= byte % 4 * 8;
+    return v;
+  }
+  template <int N>
+  __device__ void set(unsigned i, Vector<T, N> v) const {
+    const unsigned byte = i * sizeof(T);
+    if constexpr (N * sizeof(T) < 4) {
+      const unsigned mask = ((1u << 8 * v.bytes) - 1) << byte % 4 * 8;
+      v.words[0] = (words[byte / 4] & ~mask) | (v.words[0] << byte % 4 * 8 & mask);
+    }
+#pragma unroll
+    for (int k = 0; k * 4 < v.bytes; ++k) words[byte / 4 + k] = v.words[k];
+  }
+};
+)")
+
+FW_HELPER(Splat, R"(
+template <int N, class T>
+__device__ Vector<T, N> splat(T value) {
+  Vector<T, N> v = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) Packed<T>{v.words}.set(i, value);
+  return v;
+}
+)", Helper::Packed)
+
+FW_HELPER(Convert, R"(
+template <class To, class From, int N, class Cast>
+__device__ Vector<To, N> convert(Vector<From, N> from, Cast cast) {
+  Vector<To, N> to = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) Packed<To>{to.words}.set(i, cast(Packed<From>{from.words}[i]));
+  return to;
+}
+)", Helper::Packed)
+
+FW_HELPER(ToHalfVector, R"(
+template <int N>
+__device__ Vector<Half, N> toHalf(Vector<float, N> from) {
+  const Packed<float> a{from.words};
+  Vector<Half, N> to;
+#pragma unroll
+  for (int i = 0; i < N; i += 2) to.words[i / 2] = toHalfPair(a[i], a[i + 1]);
+  return to;
+}
+)", Helper::Packed, Helper::ToHalf)
+
+FW_HELPER(ToBFloat16Vector, R"(
+template <int N>
+__device__ Vector<BFloat16, N> toBFloat16(Vector<float, N> from) {
+  const Packed<float> a{from.words};
+  Vector<BFloat16, N> to;
+#pragma unroll
+  for (int i = 0; i < N; i += 2) to.words[i / 2] = toBFloat16Pair(a[i], a[i + 1]);
+  return to;
+}
+)", Helper::Packed, Helper::ToBFloat16)
+
+// NVRTC splits a memcpy to or from memory into bytes, even when told the alignment, so these spell
+// out the instruction.
+FW_HELPER(Shared, R"(
+// A buffer in the shared arena. Its accesses stay in order, whatever types share the bytes.
+template <class T>
+struct Shared {
+  unsigned address;
+
+  __device__ T operator[](unsigned i) const { return Packed<T>{get<1>(i).words}[0]; }
+  __device__ void set(unsigned i, T value) const { set(i, splat<1>(value)); }
+
+  template <int N>
+  __device__ Vector<T, N> get(unsigned i) const {
+    const unsigned at = address + i * unsigned(sizeof(T));
+    constexpr int bytes = N * sizeof(T);
+    Vector<T, N> v;
+    unsigned* w = v.words;
+    if constexpr (bytes == 1) asm volatile("ld.shared.u8 %0, [%1];" : "=r"(w[0]) : "r"(at));
+    if constexpr (bytes == 2) asm volatile("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(at));
+    if constexpr (bytes == 4) asm volatile("ld.shared.u32 %0, [%1];" : "=r"(w[0]) : "r"(at));
+    if constexpr (bytes == 8)
+      asm volatile("ld.shared.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(at));
+    if constexpr (bytes == 16)
+      asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(at));
+    return v;
+  }
+  template <int N>
+  __device__ void set(unsigned i, Vector<T, N> v) const {
+    const unsigned at = address + i * unsigned(sizeof(T));
+    constexpr int bytes = N * sizeof(T);
+    const unsigned* w = v.words;
+    if constexpr (bytes == 1) asm volatile("st.shared.u8 [%0], %1;" :: "r"(at), "r"(w[0]));
+    if constexpr (bytes == 2) asm volatile("st.shared.u16 [%0], %1;" :: "r"(at), "r"(w[0]));
+    if constexpr (bytes == 4) asm volatile("st.shared.u32 [%0], %1;" :: "r"(at), "r"(w[0]));
+    if constexpr (bytes == 8)
+      asm volatile("st.shared.v2.u32 [%0], {%1, %2};" :: "r"(at), "r"(w[0]), "r"(w[1]));
+    if constexpr (bytes == 16)
+      asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
+                   :: "r"(at), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  }
+};
+)", Helper::Splat)
+
+FW_HELPER(LoadInput, R"(
+// For memory that nothing writes, where the pointer's type cannot matter.
+template <int N, class T>
+__device__ Vector<T, N> loadInput(const T* at) {
+  constexpr int bytes = N * sizeof(T);
+  if constexpr (bytes == 2) {
+    return {{*(const unsigned short*)at}};
+  } else if constexpr (bytes == 4) {
+    return {{*(const unsigned*)at}};
+  } else if constexpr (bytes == 8) {
+    const uint2 v = *(const uint2*)at;
+    return {{v.x, v.y}};
+  } else {
+    const uint4 v = *(const uint4*)at;
+    return {{v.x, v.y, v.z, v.w}};
+  }
+}
+)", Helper::Packed)
+
+FW_HELPER(LoadGlobal, R"(
+template <int N, class T>
+__device__ Vector<T, N> loadGlobal(const T* pointer) {
+  const size_t at = __cvta_generic_to_global(pointer);
+  constexpr int bytes = N * sizeof(T);
+  Vector<T, N> v;
+  unsigned* w = v.words;
+  if constexpr (bytes == 2) asm volatile("ld.global.u16 %0, [%1];" : "=r"(w[0]) : "l"(at) : "memory");
+  if constexpr (bytes == 4) asm volatile("ld.global.u32 %0, [%1];" : "=r"(w[0]) : "l"(at) : "memory");
+  if constexpr (bytes == 8)
+    asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(at) : "memory");
+  if constexpr (bytes == 16)
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(at) : "memory");
+  return v;
+}
+)", Helper::Packed)
+
+FW_HELPER(StoreGlobal, R"(
+template <int N, class T>
+__device__ void storeGlobal(T* pointer, Vector<T, N> v) {
+  const size_t at = __cvta_generic_to_global(pointer);
+  constexpr int bytes = N * sizeof(T);
+  const unsigned* w = v.words;
+  if constexpr (bytes == 2) asm volatile("st.global.u16 [%0], %1;" :: "l"(at), "r"(w[0]) : "memory");
+  if constexpr (bytes == 4) asm volatile("st.global.u32 [%0], %1;" :: "l"(at), "r"(w[0]) : "memory");
+  if constexpr (bytes == 8)
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" :: "l"(at), "r"(w[0]), "r"(w[1]) : "memory");
+  if constexpr (bytes == 16)
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :: "l"(at), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+}
+)", Helper::Packed)
+
+FW_HELPER(GridSync, R"(
+// The blocks' steps add up to 2^31, so the last to arrive flips the top bit and leaves the other
+// bits zero for the next barrier. The fences publish this block's writes and fetch the others'.
+__device__ inline void gridSync(unsigned* arrivals) {
+  __syncthreads();
+  if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
+    const unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
+    const unsigned step = (blockIdx.x | blockIdx.y | blockIdx.z) == 0 ? 0x80000000u - others : 1;
+    __threadfence();
+    const unsigned before = atomicAdd(arrivals, step);
+    while (((before ^ *(volatile unsigned*)arrivals) & 0x80000000u) == 0) {}
+    __threadfence();
+  }
+  __syncthreads();
+}
+)")

@@ -1,0 +1,53 @@
+// The device functions and types that generated kernels call. A kernel gets only those that it
+// uses and includes no header, since each header costs NVRTC tens of milliseconds.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+
+#include "base/opcode.h"
+
+namespace fusewright::codegen {
+
+// Each comes after those that it uses.
+enum class Helper : uint8_t {
+  Half,
+  BFloat16,
+  ToHalf,
+  ToBFloat16,
+  ToInt64,
+  UnsignedDivision,
+  FloorDivision,
+  Extremes,
+  Packed,
+  Splat,
+  Convert,
+  ToHalfVector,
+  ToBFloat16Vector,
+  Shared,
+  LoadInput,
+  LoadGlobal,
+  StoreGlobal,
+  GridSync,
+};
+
+class Prelude {
+ public:
+  void use(Helper helper);
+  std::string typeName(DataType type);
+  // The function that applies `opcode` to operands of `type`.
+  std::string function(Opcode opcode, DataType type, bool approximate);
+
+  // Expects `Index` to be defined.
+  std::string text() const;
+
+ private:
+  std::set<Helper> helpers_;
+  std::map<std::string, std::string> functions_;  // by name
+};
+
+bool hasApproximation(Opcode opcode, DataType type);
+
+}  // namespace fusewright::codegen

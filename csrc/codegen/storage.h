@@ -1,0 +1,58 @@
+// How each buffer is declared, read and written in CUDA.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codegen/index_printer.h"
+#include "kernel_ir/kernel.h"
+
+namespace fusewright::codegen {
+
+class Storage {
+ public:
+  Storage(const kir::Kernel& kernel, Writer& writer, IndexPrinter& indices);
+
+  // A global buffer's entry in the parameter list.
+  std::string parameter(kir::BufferId id);
+  // Writes the arena and the buffers in it.
+  void declareShared();
+  // Writes a register array's declaration, unless one is in scope.
+  void declareRegisters(kir::BufferId id);
+  void enterScope() { scope_starts_.push_back(declared_.size()); }
+  void leaveScope();
+
+  // An access of several elements gives or takes a Vector.
+  Code read(const kir::Access& access);
+  void write(const kir::Access& access, const Code& value);
+
+ private:
+  enum class Form : uint8_t {
+    Array,   // registers of one type, accessed singly
+    Packed,  // other registers
+    Shared,
+    Input,  // global memory that nothing writes during the launch
+    Global,
+  };
+
+  std::string subscript(const kir::Access& access);
+  // Whether it was not yet in scope.
+  bool introduce(const std::string& name);
+
+  const kir::Kernel& kernel_;
+  Writer& writer_;
+  IndexPrinter& indices_;
+  std::vector<Form> forms_;
+  // Of a host in registers, over itself and its guests.
+  std::vector<int64_t> register_bytes_;
+  std::vector<bool> shares_words_;
+  std::vector<std::string> declared_;
+  std::vector<size_t> scope_starts_;
+};
+
+// A comment that holds the buffer's label, or nothing if it has none.
+std::string labelComment(const kir::Buffer& buffer);
+// Printable ASCII that can neither end a comment nor continue it onto the next line.
+std::string escapeForComment(std::string_view text);
+
+}  // namespace fusewright::codegen
