@@ -37,6 +37,19 @@ endfunction()
 find_package(absl REQUIRED)
 find_package(Threads REQUIRED)
 
+# Only CUDA's headers are needed to build. Where there is no toolkit, the tools put NVIDIA's wheels
+# in .cache/cuda.
+set(wheels "${PROJECT_SOURCE_DIR}/.cache/cuda/nvidia")
+set(cuda_roots "${wheels}/cuda_runtime" "${wheels}/cuda_nvrtc" ENV CUDA_HOME /usr/local/cuda)
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
+find_path(NVRTC_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
+find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR HINTS ${cuda_roots}
+             PATH_SUFFIXES lib64 lib REQUIRED)
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
+set_source_files_properties(csrc/runtime/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
+                            FUSEWRIGHT_CONFIGURED_NVRTC="${NVRTC_LIBRARY}")
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 add_library(fusewright SHARED ${sources})
 optimize_by_default(fusewright -O2)
@@ -47,7 +60,7 @@ target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <m
                           <optional> <string> <unordered_map> <variant> <vector>)
 target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
                       absl::inlined_vector absl::span absl::strings absl::str_format
-                      absl::synchronization Threads::Threads ${CMAKE_DL_LIBS})
+                      absl::synchronization cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 if(NOT FUSEWRIGHT_BUILD_TESTS)
   return()
@@ -67,22 +80,20 @@ file(GLOB benchmarks CONFIGURE_DEPENDS benchmarks/*.cpp)
 
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE tests)
-target_link_libraries(test_support INTERFACE fusewright Threads::Threads)
+target_link_libraries(test_support INTERFACE fusewright cuda_headers Threads::Threads)
 if(support)
   add_library(test_support_code STATIC ${support})
   optimize_by_default(test_support_code -O0)
   target_include_directories(test_support_code PRIVATE tests)
-  target_link_libraries(test_support_code PRIVATE fusewright GTest::gmock)
+  target_link_libraries(test_support_code PRIVATE fusewright cuda_headers GTest::gmock)
   target_link_libraries(test_support INTERFACE test_support_code)
 endif()
 
-if(tests)
-  add_executable(fusewright_tests ${tests})
-  optimize_by_default(fusewright_tests -O0)
-  target_precompile_headers(fusewright_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
-  target_link_libraries(fusewright_tests PRIVATE test_support GTest::gmock_main)
-  add_test(NAME fusewright_tests COMMAND fusewright_tests)
-endif()
+add_executable(fusewright_tests ${tests})
+optimize_by_default(fusewright_tests -O0)
+target_precompile_headers(fusewright_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
+target_link_libraries(fusewright_tests PRIVATE test_support GTest::gmock_main)
+add_test(NAME fusewright_tests COMMAND fusewright_tests)
 
 foreach(source IN LISTS test_programs)
   cmake_path(GET source STEM name)

@@ -17,13 +17,12 @@ class AssignPrinter {
       : writer_(writer), prelude_(writer.prelude), indices_(indices), storage_(storage) {}
 
   void print(const kir::Assign& assign) {
+    countUses(assign);
+    for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
     if (assign.targets.size() == 1 && assign.targets[0].width > 1) {
-      for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
       storage_.write(assign.targets[0], vector(*assign.values[0], assign.targets[0].width));
       return;
     }
-    countUses(assign);
-    for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
     std::vector<Code> values;
     values.reserve(assign.values.size());
     for (const kir::Value& value : assign.values) values.push_back(compute(value));
@@ -32,14 +31,10 @@ class AssignPrinter {
 
  private:
   void countUses(const kir::Assign& assign) {
-    std::vector<kir::Value> roots = assign.values;
     // With several targets, each value must be a temporary before the first store.
-    for (const kir::Value& root : roots) uses_[root.get()] += roots.size();
-    for (const kir::Lookup& lookup : assign.lookups) {
-      roots.push_back(lookup.value);
-      uses_[lookup.value.get()] += 2;
-    }
-    for (const ValueNode* node : kir::nodesOf(roots)) {
+    for (const kir::Value& value : assign.values) uses_[value.get()] += assign.values.size();
+    for (const kir::Lookup& lookup : assign.lookups) uses_[lookup.value.get()] += 2;
+    for (const ValueNode* node : kir::nodesOf(assign)) {
       for (const kir::Value& operand : node->operands) ++uses_[operand.get()];
     }
   }
@@ -79,9 +74,7 @@ class AssignPrinter {
     switch (node.kind) {
       case Kind::Constant: return literal(node.constant, node.dtype, prelude_);
       case Kind::Parameter: return {scalarName(node.input, node.dtype)};
-      case Kind::Index:
-        return {"(long long)" + indices_.print(node.index).within(Code::Binding::Prefix),
-                Code::Binding::Prefix};
+      case Kind::Index: return indices_.printValue(node.index);
       case Kind::Load: return load(node);
       case Kind::Cast: return castCode(operands[0], node.operands[0]->dtype, node.dtype, prelude_);
       case Kind::Apply:

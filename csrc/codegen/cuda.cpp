@@ -21,7 +21,8 @@ std::string entryName(std::string name) {
   return "fusewright_" + name;
 }
 
-std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel) {
+std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
+                                        const codegen::IndexPrinter& indices) {
   std::vector<CudaParameter> parameters;
   for (kir::BufferId id = 0; id < kernel.buffers.size(); ++id) {
     if (kernel.buffers[id].memory == MemoryType::Global) {
@@ -33,10 +34,8 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel) {
   kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
     const auto* assign = stmt.as<kir::Assign>();
     if (assign == nullptr) return;
-    std::vector<kir::Value> roots = assign->values;
-    for (const kir::Lookup& lookup : assign->lookups) roots.push_back(lookup.value);
     has_lookup |= !assign->lookups.empty();
-    for (const kir::ValueNode* node : kir::nodesOf(roots)) {
+    for (const kir::ValueNode* node : kir::nodesOf(*assign)) {
       if (node->kind == kir::ValueNode::Kind::Parameter) scalars.emplace(node->input, node->dtype);
     }
   });
@@ -44,8 +43,8 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel) {
     parameters.push_back({.kind = ParameterKind::Scalar, .id = input, .dtype = dtype});
   }
   for (const Expr& symbol : kir::symbolsOf(kernel)) {
-    parameters.push_back(
-        {.kind = ParameterKind::Symbol, .dtype = kernel.index_type, .symbol = symbol});
+    const DataType dtype = indices.isScalarInput(symbol) ? DataType::Int64 : kernel.index_type;
+    parameters.push_back({.kind = ParameterKind::Symbol, .dtype = dtype, .symbol = symbol});
   }
   if (kernel.isCooperative()) parameters.push_back({.kind = ParameterKind::GridBarrier});
   if (has_lookup) parameters.push_back({.kind = ParameterKind::Fault});
@@ -55,10 +54,11 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel) {
 class KernelPrinter {
  public:
   explicit KernelPrinter(const kir::Kernel& kernel)
-      : kernel_(kernel), indices_(writer_), storage_(kernel, writer_, indices_) {}
+      : kernel_(kernel), indices_(writer_, kernel.signature), storage_(kernel, writer_, indices_) {}
 
   CudaSource print() {
-    CudaSource source{.entry = entryName(kernel_.name), .parameters = parametersOf(kernel_)};
+    CudaSource source{.entry = entryName(kernel_.name),
+                      .parameters = parametersOf(kernel_, indices_)};
     declareLaunchIndices();
     storage_.declareShared();
     printBody(kernel_.body);
@@ -85,8 +85,9 @@ class KernelPrinter {
     text += source.entry + "(\n";
     for (const CudaParameter& parameter : source.parameters) {
       const bool is_buffer = parameter.kind == ParameterKind::Buffer;
-      text += str("    ", declaration(parameter), &parameter == &source.parameters.back() ? "" : ",",
-                  is_buffer ? codegen::labelComment(kernel_.buffers[parameter.id]) : "", "\n");
+      text +=
+          str("    ", declaration(parameter), &parameter == &source.parameters.back() ? "" : ",",
+              is_buffer ? codegen::labelComment(kernel_.buffers[parameter.id]) : "", "\n");
     }
     return text + ") {\n";
   }
@@ -97,7 +98,8 @@ class KernelPrinter {
       case ParameterKind::Scalar:
         return str(writer_.prelude.typeName(parameter.dtype), " ",
                    codegen::scalarName(parameter.id, parameter.dtype));
-      case ParameterKind::Symbol: return "Index " + parameter.symbol.name();
+      case ParameterKind::Symbol:
+        return str(writer_.prelude.typeName(parameter.dtype), " ", parameter.symbol.name());
       case ParameterKind::GridBarrier: return "unsigned* arrivals";
       case ParameterKind::Fault: return "unsigned* fault";
     }

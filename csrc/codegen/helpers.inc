@@ -49,28 +49,32 @@ __device__ inline long long toInt64(double a) { return a != a ? 0 : __double2ll_
 // says so.
 FW_HELPER(UnsignedDivision, R"(
 // For a >= 0. A zero divisor gives quotient 0.
-__device__ inline Index udiv(Index a, Index b) {
-  const Index quotient = sizeof(Index) == 4 ? unsigned(a) / unsigned(b == 0 ? 1 : b)
-                                            : (unsigned long long)a / (b == 0 ? 1 : b);
+template <class I>
+__device__ I udiv(I a, I b) {
+  const I quotient = sizeof(I) == 4 ? unsigned(a) / unsigned(b == 0 ? 1 : b)
+                                    : (unsigned long long)a / (b == 0 ? 1 : b);
   return b == 0 ? 0 : quotient;
 }
-__device__ inline Index umod(Index a, Index b) { return a - udiv(a, b) * b; }
+template <class I>
+__device__ I umod(I a, I b) { return a - udiv(a, b) * b; }
 )")
 
 FW_HELPER(FloorDivision, R"(
 // Rounds down, for b >= 0. A zero divisor gives quotient 0.
-__device__ inline Index floorDiv(Index a, Index b) {
-  const Index flip = a < 0 && b != 0 ? -1 : 0;
+template <class I>
+__device__ I floorDiv(I a, I b) {
+  const I flip = a < 0 && b != 0 ? -1 : 0;
   return udiv(a ^ flip, b) ^ flip;
 }
-__device__ inline Index floorMod(Index a, Index b) {
-  return Index((unsigned long long)a - (unsigned long long)floorDiv(a, b) * b);
-}
+template <class I>
+__device__ I floorMod(I a, I b) { return I(a - (unsigned long long)floorDiv(a, b) * b); }
 )", Helper::UnsignedDivision)
 
 FW_HELPER(Extremes, R"(
-__device__ inline Index minOf(Index a, Index b) { return a < b ? a : b; }
-__device__ inline Index maxOf(Index a, Index b) { return a > b ? a : b; }
+template <class I>
+__device__ I minOf(I a, I b) { return a < b ? a : b; }
+template <class I>
+__device__ I maxOf(I a, I b) { return a > b ? a : b; }
 )")
 
 // The memcpy calls are between locals, and compile to nothing.

@@ -30,6 +30,12 @@ void append(std::string& sum, int64_t value, const std::string& factors) {
 
 }  // namespace
 
+IndexPrinter::IndexPrinter(Writer& writer, const Signature& signature) : writer_(writer) {
+  for (const Signature::Input& input : signature.inputs) {
+    if (!input.is_tensor && input.symbol) scalar_inputs_.insert(*input.symbol);
+  }
+}
+
 std::string IndexPrinter::nameOf(const Expr& symbol) const {
   const auto found = names_.find(symbol);
   return found == names_.end() ? symbol.name() : found->second;
@@ -44,7 +50,7 @@ std::string IndexPrinter::rename(const Expr& symbol, std::string name) {
 
 Code IndexPrinter::print(const Expr& expr) {
   switch (expr.kind()) {
-    case Expr::Kind::Symbol: return {nameOf(expr)};
+    case Expr::Kind::Symbol: return printSymbol(expr);
     case Expr::Kind::Constant:
     case Expr::Kind::Product:
     case Expr::Kind::Sum: return printSum(expr);
@@ -53,8 +59,27 @@ Code IndexPrinter::print(const Expr& expr) {
   // Expressions are graphs, so printing them as trees could take exponential space.
   if (const auto found = atoms_.find(expr); found != atoms_.end()) return found->second;
   Code code = printAtom(expr);
-  if (code.text.size() > kLongestExpression) code = writer_.temporary("Index", "index", code);
+  if (code.text.size() > kLongestExpression) code = writer_.temporary(type(), "index", code);
   return atoms_[expr] = code;
+}
+
+Code IndexPrinter::printValue(const Expr& expr) {
+  const auto is_scalar_input = [&](const Expr& symbol) { return isScalarInput(symbol); };
+  if (std::ranges::none_of(symbolsOf(expr), is_scalar_input)) {
+    return {"(long long)" + print(expr).within(Prefix), Prefix};
+  }
+  forgetTemporaries();
+  wide_ = true;
+  Code code = print(expr);
+  wide_ = false;
+  forgetTemporaries();
+  return code;
+}
+
+Code IndexPrinter::printSymbol(const Expr& symbol) const {
+  if (isScalarInput(symbol) == wide_) return {nameOf(symbol)};
+  return wide_ ? Code{"(long long)" + nameOf(symbol), Prefix}
+               : Code{str("Index(", nameOf(symbol), ")")};
 }
 
 Code IndexPrinter::printSum(const Expr& expr) {
@@ -64,7 +89,7 @@ Code IndexPrinter::printSum(const Expr& expr) {
   std::string text;
   for (const Expr::Term& term : terms) {
     append(text, term.coefficient, join(term.monomial.factors(), " * ", [&](const Expr& atom) {
-             return print(atom).within(Atom);
+             return print(atom).within(Prefix);
            }));
   }
   if (expr.offset() != 0 || terms.empty()) append(text, expr.offset(), "");
@@ -96,7 +121,7 @@ Code IndexPrinter::printDivision(const Expr& atom) {
 Code IndexPrinter::call(Helper helper, const char* function, const Expr& atom) {
   writer_.prelude.use(helper);
   const auto text = [&](const Expr& operand) { return print(operand).text; };
-  return {str(function, "(", join(atom.operands(), ", ", text), ")")};
+  return {str(function, "<", type(), ">(", join(atom.operands(), ", ", text), ")")};
 }
 
 Code IndexPrinter::print(const Guard& guard) {

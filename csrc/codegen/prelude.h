@@ -40,7 +40,6 @@ class Prelude {
   // The function that applies `opcode` to operands of `type`.
   std::string function(Opcode opcode, DataType type, bool approximate);
 
-  // Expects `Index` to be defined.
   std::string text() const;
 
  private:

@@ -17,9 +17,7 @@ struct Code {
   Binding binding = Binding::Atom;
 
   // In parentheses if it binds more loosely than `loosest`.
-  std::string within(Binding loosest) const {
-    return binding <= loosest ? text : '(' + text + ')';
-  }
+  std::string within(Binding loosest) const { return binding <= loosest ? text : '(' + text + ')'; }
 };
 
 class Writer {

@@ -1,0 +1,45 @@
+// Where kernels run, and tensors in GPU memory.
+//
+// Kernels run on a GPU if there is one, and otherwise in the simulator. FUSEWRIGHT_DEVICE=cuda or
+// simulator forces the choice. The current GPU is that of the calling thread's CUDA context, as
+// cudaSetDevice sets it, or else the first.
+#pragma once
+
+#include <optional>
+
+#include "base/target.h"
+#include "base/tensor.h"
+
+struct CUstream_st;
+
+namespace fusewright {
+
+// A cudaStream_t or CUstream.
+using Stream = CUstream_st*;
+
+struct RunOptions {
+  // Outputs in GPU memory belong to this stream: once released, their memory goes to its later
+  // work. Keep a tensor alive until any other stream that uses it has finished.
+  Stream stream = nullptr;
+  // The GPU that all tensors must be on. A fusion with no tensor input then leaves its outputs
+  // there too.
+  std::optional<int> device = std::nullopt;
+};
+
+// Whether kernels run on a GPU. Throws if FUSEWRIGHT_DEVICE is misspelt or demands an absent one.
+bool gpuAvailable();
+// The current GPU's limits, or the simulator's: an H100's.
+Target currentTarget();
+
+// These wait for all streams of the GPU, by default the current one, and give a tensor that any
+// stream may use.
+// A copy keeps its strides and its address modulo 16. A tensor that is there already is not copied.
+Tensor toDevice(const Tensor& tensor, std::optional<int> device = std::nullopt);
+Tensor emptyOnDevice(const Shape& sizes, DataType dtype = DataType::Float,
+                     std::optional<int> device = std::nullopt);
+Tensor toHost(const Tensor& tensor);
+
+// Waits for all streams of a GPU. In the simulator there is nothing to wait for.
+void synchronize(std::optional<int> device = std::nullopt);
+
+}  // namespace fusewright

@@ -1,0 +1,112 @@
+// An entry is one file: a line with the checksum of the rest, the key's length, the key, the value.
+#include "runtime/disk_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <vector>
+
+#include "base/text.h"
+
+namespace fusewright::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExtension = ".entry";
+
+// FNV-1a, which unlike std::hash is the same in every build.
+std::string digest(std::string_view bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  return toString(hash);
+}
+
+std::string framed(std::string_view key) { return str(key.size(), "\n", key); }
+
+}  // namespace
+
+// The count starts high, so that a process's first store looks at what earlier ones left.
+DiskCache::DiskCache(std::string folder, uint64_t max_bytes)
+    : folder_(std::move(folder)), max_bytes_(max_bytes), bytes_since_trim_(max_bytes) {}
+
+std::string DiskCache::pathOf(std::string_view key) const {
+  return str(folder_, "/", digest(key), kExtension);
+}
+
+std::optional<std::string> DiskCache::find(std::string_view key) const {
+  if (folder_.empty()) return std::nullopt;
+  const std::string path = pathOf(key);
+  std::ifstream file(path, std::ios::binary);
+  std::string checksum;
+  std::ostringstream stream;
+  if (!std::getline(file, checksum) || !(stream << file.rdbuf())) return std::nullopt;
+  const std::string rest = std::move(stream).str();
+  const std::string prefix = framed(key);
+  if (checksum != digest(rest) || !rest.starts_with(prefix)) return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);  // marks it as recently used
+  return rest.substr(prefix.size());
+}
+
+void DiskCache::store(std::string_view key, std::string_view value) {
+  if (folder_.empty()) return;
+  const std::string rest = str(framed(key), value);
+  const std::string contents = str(digest(rest), "\n", rest);
+  const std::string path = pathOf(key);
+  std::error_code ignored;
+  fs::create_directories(folder_, ignored);
+
+  // Renamed into place, so that a reader sees all of it or none.
+  std::string draft = path + ".XXXXXX";
+  const int file = mkostemp(draft.data(), O_CLOEXEC);
+  if (file < 0) return;
+  const bool written = write(file, contents.data(), contents.size()) == std::ssize(contents);
+  if (close(file) != 0 || !written || rename(draft.c_str(), path.c_str()) != 0) {
+    unlink(draft.c_str());
+  }
+
+  // Listing the folder is slow, so it waits until the room that the last trim left is used up.
+  if ((bytes_since_trim_ += contents.size()) > max_bytes_ / 8) {
+    bytes_since_trim_ = 0;
+    trim();
+  }
+}
+
+void DiskCache::trim() const {
+  struct Entry {
+    fs::file_time_type used;
+    uint64_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (fs::directory_iterator file(folder_, error), end; !error && file != end;
+       file.increment(error)) {
+    // Drafts that a crash left behind match too.
+    if (file->path().filename().string().find(kExtension) == std::string::npos) continue;
+    std::error_code gone;
+    Entry entry{file->last_write_time(gone), file->file_size(gone), file->path()};
+    if (!gone) entries.push_back(std::move(entry));
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  uint64_t total = 0;
+  for (const Entry& entry : entries) {
+    total += entry.bytes;
+    if (total > max_bytes_ - max_bytes_ / 8) fs::remove(entry.path, error);
+  }
+}
+
+std::string kernelCacheFolder() {
+  const char* cache = std::getenv("XDG_CACHE_HOME");
+  if (cache != nullptr && cache[0] == '/') return str(cache, "/fusewright/kernels");
+  const char* home = std::getenv("HOME");
+  return home != nullptr && home[0] == '/' ? str(home, "/.cache/fusewright/kernels") : "";
+}
+
+}  // namespace fusewright::runtime

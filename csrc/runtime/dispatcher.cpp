@@ -1,0 +1,171 @@
+#include "runtime/dispatcher.h"
+
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace fusewright::runtime {
+namespace {
+
+using Key = absl::InlinedVector<int64_t, 96>;
+
+// All that bindArguments and a plan can depend on, but for overlap.
+Key keyOf(const Arguments& arguments, const std::vector<bool>& keyed, const Gpu* gpu) {
+  Key key = {gpu == nullptr ? -1 : gpu->ordinal};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isTensor()) {
+      const Number& number = arguments[i].number();
+      key.push_back(-1 - static_cast<int64_t>(number.index()));
+      key.push_back(i < keyed.size() && keyed[i] ? toInt64(number) : 0);
+      continue;
+    }
+    const Tensor& tensor = arguments[i].tensor();
+    const auto address = static_cast<int64_t>(deviceAddress(tensor.data()));
+    key.insert(key.end(), {tensor.rank(), static_cast<int64_t>(tensor.dtype()),
+                           address == 0 ? -1 : address & (kMaxVectorBytes - 1)});
+    key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
+    key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
+  }
+  return key;
+}
+
+std::string placeName(int device) {
+  return device == Tensor::kHost ? "the host" : str("GPU ", device);
+}
+
+bool spansMeet(const Tensor& a, const Tensor& b) {
+  return deviceAddress(a.data()) < deviceAddress(b.data()) + b.spanBytes() &&
+         deviceAddress(b.data()) < deviceAddress(a.data()) + a.spanBytes();
+}
+
+// Where the caller's tensors are, and so where the outputs belong.
+int homeOf(const Arguments& arguments, const RunOptions& options) {
+  if (options.device) return *options.device;
+  const auto first = std::ranges::find_if(arguments, &Argument::isTensor);
+  return first == arguments.end() ? Tensor::kHost : first->tensor().device();
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan)
+    : signature_(std::move(signature)),
+      keyed_(std::move(keyed)),
+      make_plan_(std::move(make_plan)) {}
+
+const Gpu* Dispatcher::chooseGpu(const Arguments& arguments, const RunOptions& options) const {
+  const int home = homeOf(arguments, options);
+  const auto name = [&](size_t i) {
+    return str("argument ", i,
+               i < signature_.inputs.size() ? str(" (", signature_.inputs[i].name, ")") : "");
+  };
+  const auto witness = [&] {
+    if (options.device) return str("RunOptions::device is ", placeName(home));
+    const auto first = std::ranges::find_if(arguments, &Argument::isTensor);
+    return str(name(first - arguments.begin()), " is on ", placeName(home));
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isTensor()) continue;
+    const int device = arguments[i].tensor().device();
+    FW_CHECK(device == home, name(i), " is on ", placeName(device), ", but ", witness(),
+             "; move one with toDevice or toHost");
+  }
+  const bool has_gpu = gpuAvailable();
+  if (home == Tensor::kHost) return has_gpu ? &gpuAt(currentGpu()) : nullptr;
+  FW_CHECK(has_gpu, witness(), ", but kernels run in the simulator, which takes host tensors");
+  FW_CHECK(home >= 0 && home < gpuCount(), witness(), ", but this machine's GPUs are 0 to ",
+           gpuCount() - 1);
+  return &gpuAt(home);
+}
+
+bool Dispatcher::mayOverlap(const Arguments& arguments) const {
+  for (const Signature::Output& output : signature_.outputs) {
+    if (!output.updates) continue;
+    const Argument& updated = arguments[*output.updates];
+    for (const Argument& other : arguments) {
+      if (&other != &updated && other.isTensor() && spansMeet(updated.tensor(), other.tensor())) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+std::shared_ptr<const PreparedPlan> Dispatcher::find(absl::string_view key) {
+  const std::lock_guard lock(cache_mutex_);
+  const auto found = cache_.find(key);
+  if (found == cache_.end()) return nullptr;
+  found->second.last_use = ++clock_;
+  return found->second.plan;
+}
+
+void Dispatcher::remember(absl::string_view key, std::shared_ptr<const PreparedPlan> plan) {
+  const std::lock_guard lock(cache_mutex_);
+  if (cache_.size() >= kMostPlans) {
+    cache_.erase(std::min_element(cache_.begin(), cache_.end(), [](const auto& a, const auto& b) {
+      return a.second.last_use < b.second.last_use;
+    }));
+  }
+  cache_[key] = {std::move(plan), ++clock_};
+}
+
+std::shared_ptr<const PreparedPlan> Dispatcher::prepare(const Arguments& arguments,
+                                                        const RunOptions& options) {
+  const Gpu* gpu = chooseGpu(arguments, options);
+  const Key words = keyOf(arguments, keyed_, gpu);
+  const absl::string_view key(reinterpret_cast<const char*>(words.data()),
+                              words.size() * sizeof(int64_t));
+  if (std::shared_ptr<const PreparedPlan> cached = find(key)) {
+    if (mayOverlap(arguments)) bindArguments(signature_, arguments);  // throws if they do
+    return cached;
+  }
+
+  const Bindings bindings = bindArguments(signature_, arguments);
+  const std::lock_guard lock(planning_mutex_);
+  if (std::shared_ptr<const PreparedPlan> made_meanwhile = find(key)) return made_meanwhile;
+  auto prepared = std::make_shared<const PreparedPlan>(
+      make_plan_(bindings, gpu != nullptr ? gpu->target : Target{}), arguments, gpu, store_);
+  remember(key, prepared);
+  return prepared;
+}
+
+std::vector<Tensor> Dispatcher::run(const PreparedPlan& prepared, const Arguments& arguments,
+                                    const RunOptions& options) const {
+  if (prepared.gpu() == nullptr) return prepared.run(arguments, nullptr);
+  const GpuScope scope(*prepared.gpu());
+  if (homeOf(arguments, options) != Tensor::kHost) return prepared.run(arguments, options.stream);
+  return runFromHost(prepared, arguments, {*prepared.gpu(), options.stream});
+}
+
+std::vector<Tensor> Dispatcher::runFromHost(const PreparedPlan& prepared,
+                                            const Arguments& arguments, const Queue& queue) const {
+  Arguments uploaded = arguments;
+  for (Argument& argument : uploaded) {
+    if (argument.isTensor()) argument = upload(queue, argument.tensor());
+  }
+  std::vector<Tensor> outputs = prepared.run(uploaded, queue.stream);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const std::optional<size_t> input = signature_.outputs[i].updates) {
+      download(queue, outputs[i], arguments[*input].tensor());
+      outputs[i] = arguments[*input].tensor();
+    } else {
+      outputs[i] = download(queue, outputs[i]);
+    }
+  }
+  return outputs;
+}
+
+ExecutionPlan Dispatcher::plan(const Arguments& arguments, const RunOptions& options) {
+  const Gpu* gpu = chooseGpu(arguments, options);
+  const Bindings bindings = bindArguments(signature_, arguments);
+  const std::lock_guard lock(planning_mutex_);
+  return make_plan_(bindings, gpu != nullptr ? gpu->target : Target{});
+}
+
+size_t Dispatcher::distinctKernels() const {
+  const std::lock_guard lock(planning_mutex_);
+  return store_.distinctKernels();
+}
+
+}  // namespace fusewright::runtime

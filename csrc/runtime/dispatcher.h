@@ -1,0 +1,69 @@
+// What both executors do with a call: choose the device, find or make the plan for the arguments'
+// layout, and run it. Safe to call from several threads.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "runtime/device.h"
+#include "runtime/prepared_plan.h"
+
+namespace fusewright::runtime {
+
+class Dispatcher {
+ public:
+  // Called by one thread at a time, with the limits of the device that will run the plan.
+  using MakePlan = std::function<ExecutionPlan(const Bindings&, const Target&)>;
+
+  // `keyed` tells, for each input, whether a plan may depend on its value.
+  Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan);
+
+  // Does all but launch.
+  std::shared_ptr<const PreparedPlan> prepare(const Arguments& arguments,
+                                              const RunOptions& options);
+  // `prepared` is what `prepare` gave for the same arguments and options.
+  std::vector<Tensor> run(const PreparedPlan& prepared, const Arguments& arguments,
+                          const RunOptions& options) const;
+
+  // Compiles nothing, and caches nothing.
+  ExecutionPlan plan(const Arguments& arguments, const RunOptions& options);
+  size_t distinctKernels() const;
+
+ private:
+  struct Entry {
+    std::shared_ptr<const PreparedPlan> plan;
+    uint64_t last_use;
+  };
+
+  static constexpr size_t kMostPlans = 1024;
+
+  // Null for the simulator.
+  const Gpu* chooseGpu(const Arguments& arguments, const RunOptions& options) const;
+  bool mayOverlap(const Arguments& arguments) const;
+  std::shared_ptr<const PreparedPlan> find(absl::string_view key);
+  void remember(absl::string_view key, std::shared_ptr<const PreparedPlan> plan);
+  std::vector<Tensor> runFromHost(const PreparedPlan& prepared, const Arguments& arguments,
+                                  const Queue& queue) const;
+
+  const Signature signature_;
+  const std::vector<bool> keyed_;
+
+  // Two locks, so that cached calls go on while another thread compiles.
+  mutable std::mutex planning_mutex_;
+  MakePlan make_plan_;
+  KernelStore store_;
+
+  std::mutex cache_mutex_;
+  absl::flat_hash_map<std::string, Entry> cache_;
+  uint64_t clock_ = 0;
+};
+
+// What to plan for: the user's target if they chose one, and otherwise the device's.
+inline const Target& targetFor(const LowerOptions& options, const Target& device) {
+  return options.target == Target{} ? device : options.target;
+}
+
+}  // namespace fusewright::runtime

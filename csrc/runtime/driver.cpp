@@ -1,0 +1,164 @@
+#include "runtime/driver.h"
+
+#include <array>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/error.h"
+
+namespace fusewright::runtime {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+// What a large copy reaches of the memory's rated bandwidth, on an H100 and on an H200.
+constexpr double kCopyEfficiency = 0.88;
+
+std::string describe(const Driver& api, CUresult result) {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (api.cuGetErrorName(result, &name) != CUDA_SUCCESS ||
+      api.cuGetErrorString(result, &meaning) != CUDA_SUCCESS) {
+    return str("error ", static_cast<int>(result));
+  }
+  return str(name, " (", meaning, ")");
+}
+
+struct Machine {
+  struct Slot {
+    std::once_flag opened;
+    Gpu gpu{};
+  };
+
+  std::optional<Driver> api;
+  std::string why_no_gpu;
+  std::vector<Slot> slots;
+
+  Machine() {
+    try {
+      const SharedLibrary library({"libcuda.so.1"});
+      FW_CHECK(library.isOpen(), "NVIDIA's driver is not installed:", library.failures());
+      const Driver found{library};
+      int count = 0;
+      CUresult result = found.cuInit(0);
+      if (result == CUDA_SUCCESS) result = found.cuDeviceGetCount(&count);
+      FW_CHECK(result == CUDA_SUCCESS, "NVIDIA's driver did not start: ", describe(found, result));
+      FW_CHECK(count > 0, "NVIDIA's driver sees no GPU");
+      api = found;
+      slots = std::vector<Slot>(count);
+    } catch (const Error& error) {
+      why_no_gpu = error.what();
+    }
+  }
+};
+
+// Never destroyed: static tensors and executors may outlive it.
+Machine& machine() {
+  static auto* const instance = new Machine;
+  return *instance;
+}
+
+Target targetOf(CUdevice device) {
+  const auto get = [&](CUdevice_attribute attribute) {
+    int value = 0;
+    FW_CUDA(cuDeviceGetAttribute, &value, attribute, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  FW_CUDA(cuDeviceGetName, name.data(), name.size() - 1, device);
+  Target target{
+      .name = name.data(),
+      .architecture = 10 * get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .sm_count = get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .shared_bytes_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .shared_bytes_per_sm = get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .reserved_shared_bytes = get(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK),
+      .threads_per_sm = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+      .blocks_per_sm = get(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
+      .registers_per_sm = get(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+      .threads_per_block = get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+      .max_block = {get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X),
+                    get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
+                    get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)},
+      .max_grid = {get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
+                   get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)}};
+  // The clock is in kHz, with two transfers a cycle, and the width in bits.
+  const double rated = 2e-3 * get(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                       get(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  if (rated > 0) target.bytes_per_microsecond = kCopyEfficiency * rated;
+  return target;
+}
+
+Gpu open(int ordinal) {
+  CUdevice device = 0;
+  FW_CUDA(cuDeviceGet, &device, ordinal);
+  Gpu gpu{.ordinal = ordinal, .target = targetOf(device)};
+  FW_CHECK(gpu.target.architecture >= kOldestArchitecture, "GPU ", ordinal, " (", gpu.target.name,
+           ") is sm_", gpu.target.architecture, ", and Fusewright needs sm_", kOldestArchitecture,
+           " or later; FUSEWRIGHT_DEVICE=simulator runs without it");
+  FW_CUDA(cuDeviceTotalMem, &gpu.memory_bytes, device);
+  FW_CUDA(cuDevicePrimaryCtxRetain, &gpu.context, device);
+  const GpuScope scope(gpu);
+  FW_CUDA(cuStreamCreate, &gpu.own_stream, CU_STREAM_NON_BLOCKING);
+  return gpu;
+}
+
+}  // namespace
+
+const std::string& whyNoGpu() { return machine().why_no_gpu; }
+
+const Driver& driver() {
+  const std::optional<Driver>& api = machine().api;
+  if (!api) throw Error("there is no GPU: " + whyNoGpu());
+  return *api;
+}
+
+void failInDriver(CUresult result, const char* function) {
+  const std::string what = str(function, " failed: ", describe(driver(), result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES ||
+      result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
+    throw ResourceError(what);
+  }
+  const bool is_foreign_binary = result == CUDA_ERROR_INVALID_IMAGE ||
+                                 result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+                                 result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  throw Error(is_foreign_binary
+                  ? what + "; update the driver, or set FUSEWRIGHT_NVRTC to an NVRTC of its age"
+                  : what);
+}
+
+int gpuCount() { return static_cast<int>(machine().slots.size()); }
+
+int currentGpu() {
+  CUcontext context = nullptr;
+  FW_CUDA(cuCtxGetCurrent, &context);
+  CUdevice device = 0;  // a device's handle is its ordinal
+  if (context != nullptr) FW_CUDA(cuCtxGetDevice, &device);
+  return device;
+}
+
+const Gpu& gpuAt(int ordinal) {
+  driver();
+  FW_CHECK(ordinal >= 0 && ordinal < gpuCount(), "there is no GPU ", ordinal, "; this machine has ",
+           gpuCount());
+  Machine::Slot& slot = machine().slots[ordinal];
+  std::call_once(slot.opened, [&] { slot.gpu = open(ordinal); });
+  return slot.gpu;
+}
+
+GpuScope::GpuScope(const Gpu& gpu) {
+  CUcontext current = nullptr;
+  FW_CUDA(cuCtxGetCurrent, &current);
+  if (current == gpu.context) return;
+  FW_CUDA(cuCtxPushCurrent, gpu.context);
+  pushed_ = true;
+}
+
+// Popping what was pushed fails only once the driver has shut down.
+GpuScope::~GpuScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+}  // namespace fusewright::runtime

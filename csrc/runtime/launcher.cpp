@@ -1,0 +1,133 @@
+#include "runtime/launcher.h"
+
+#include <absl/container/fixed_array.h>
+#include <absl/container/inlined_vector.h>
+
+#include <bit>
+
+#include "base/error.h"
+
+namespace fusewright::runtime {
+
+// Each parameter sits in 64 bits, of which the driver reads as many as the kernel declares.
+static_assert(std::endian::native == std::endian::little);
+
+Launcher::Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
+                   const Bindings& bindings, const kir::LaunchConfig& config)
+    : kernel_(kernel),
+      function_(module.function()),
+      config_(config),
+      cooperative_(kernel.isCooperative()) {
+  if (cooperative_) {
+    const int64_t resident = module.residentBlocks(config.threads(), config.shared_bytes);
+    if (config.blocks() > resident) {
+      throw ResourceError(str(kernel.name, " has a grid barrier, so its ", config.blocks(),
+                              " blocks must all be resident, but the GPU holds only ", resident,
+                              " of them; bind fewer blocks, and loop over the rest"));
+    }
+  }
+  for (const CudaParameter& parameter : source.parameters) {
+    parameters_.push_back(bind(parameter, bindings));
+  }
+  for (const Signature::Output& output : kernel.signature.outputs) {
+    const Tensor layout(nullptr, output.dtype, evaluate(output.sizes, bindings),
+                        evaluate(output.strides, bindings));
+    outputs_.push_back({layout, layout.spanBytes(), output.updates});
+  }
+}
+
+Launcher::Parameter Launcher::bind(const CudaParameter& parameter, const Bindings& bindings) const {
+  using enum Parameter::Source;
+  const std::vector<Signature::Input>& inputs = kernel_.signature.inputs;
+  switch (parameter.kind) {
+    case CudaParameter::Kind::Buffer: {
+      const kir::Buffer& buffer = kernel_.buffers[parameter.id];
+      if (buffer.output) return {OutputData, static_cast<int64_t>(*buffer.output)};
+      if (buffer.input) return {InputData, static_cast<int64_t>(*buffer.input)};
+      return {Scratch, evaluate(buffer.bytes(), bindings)};
+    }
+    case CudaParameter::Kind::Scalar:
+      return {InputScalar, static_cast<int64_t>(parameter.id), parameter.dtype};
+    case CudaParameter::Kind::Symbol:
+      // An integer input, such as a seed, may change while the sizes stay.
+      for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+        if (!inputs[i].is_tensor && inputs[i].symbol == parameter.symbol) {
+          return {InputScalar, i, parameter.dtype};
+        }
+      }
+      return {Fixed, evaluate(parameter.symbol, bindings)};
+    case CudaParameter::Kind::GridBarrier: return {BarrierWord};
+    case CudaParameter::Kind::Fault: return {FaultWord};
+  }
+  FW_BUG("unknown kind of parameter");
+}
+
+std::vector<Tensor> Launcher::allocateOutputs(std::span<const Argument* const> inputs,
+                                              const Queue& queue) const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs_.size());
+  for (const auto& [layout, bytes, updates] : outputs_) {
+    if (updates) {
+      tensors.push_back(inputs[*updates]->tensor());
+      continue;
+    }
+    std::shared_ptr<void> memory = allocate(queue, bytes);
+    void* data = memory.get();
+    tensors.emplace_back(data, layout.dtype(), layout.sizes(), layout.strides(), queue.gpu.ordinal,
+                         std::move(memory));
+  }
+  return tensors;
+}
+
+std::vector<Tensor> Launcher::launch(std::span<const Argument* const> inputs,
+                                     const Queue& queue) const {
+  using enum Parameter::Source;
+  std::vector<Tensor> outputs = allocateOutputs(inputs, queue);
+  absl::InlinedVector<std::shared_ptr<void>, 4> scratch;
+  const auto take = [&](int64_t bytes) {
+    return deviceAddress(scratch.emplace_back(allocate(queue, bytes)).get());
+  };
+  absl::FixedArray<uint64_t, 64> values(parameters_.size(), 0);
+  absl::FixedArray<void*, 64> pointers(parameters_.size());
+  CUdeviceptr fault_word = 0;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const auto& [source, value, dtype] = parameters_[i];
+    pointers[i] = &values[i];
+    switch (source) {
+      case Fixed: values[i] = value; break;
+      case InputData: values[i] = deviceAddress(inputs[value]->tensor().data()); break;
+      case InputScalar: storeNumber(&values[i], dtype, inputs[value]->number()); break;
+      case OutputData: values[i] = deviceAddress(outputs[value].data()); break;
+      case Scratch: values[i] = take(value); break;
+      case BarrierWord:
+      case FaultWord:
+        values[i] = take(sizeof(uint32_t));
+        FW_CUDA(cuMemsetD32Async, values[i], 0, 1, queue.stream);
+        if (source == FaultWord) fault_word = values[i];
+        break;
+    }
+  }
+  start(pointers.data(), queue.stream);
+  if (fault_word != 0) throwIfFaulted(fault_word, queue.stream);
+  return outputs;
+}
+
+void Launcher::start(void** parameters, CUstream stream) const {
+  const auto& [x, y, z, block_x, block_y, block_z] = config_.dims.values;
+  if (cooperative_) {
+    FW_CUDA(cuLaunchCooperativeKernel, function_, x, y, z, block_x, block_y, block_z,
+            config_.shared_bytes, stream, parameters);
+  } else {
+    FW_CUDA(cuLaunchKernel, function_, x, y, z, block_x, block_y, block_z, config_.shared_bytes,
+            stream, parameters, nullptr);
+  }
+}
+
+void Launcher::throwIfFaulted(CUdeviceptr word, CUstream stream) const {
+  uint32_t fault = 0;
+  FW_CUDA(cuMemcpyDtoHAsync, &fault, word, sizeof(fault), stream);
+  FW_CUDA(cuStreamSynchronize, stream);
+  if (fault != 0) throw Error(kernel_.faults.at(fault - 1));
+}
+
+}  // namespace fusewright::runtime

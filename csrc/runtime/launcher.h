@@ -1,0 +1,61 @@
+// A kernel bound to particular sizes. All that follows from them is worked out once, so that a
+// launch only allocates, fills in addresses and scalars, and calls the driver.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernel_ir/launch.h"
+#include "runtime/device_memory.h"
+#include "runtime/module.h"
+
+namespace fusewright::runtime {
+
+class Launcher {
+ public:
+  // Keeps references to `kernel` and `module`. Throws a ResourceError if the kernel has a grid
+  // barrier and its blocks cannot all be resident.
+  Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
+           const Bindings& bindings, const kir::LaunchConfig& config);
+
+  // Gives a tensor for each output. It waits for the kernel only if that can report a fault.
+  std::vector<Tensor> launch(std::span<const Argument* const> inputs, const Queue& queue) const;
+
+ private:
+  struct Parameter {
+    enum class Source : uint8_t {
+      Fixed,      // `value` itself
+      InputData,  // the rest take `value` as the input's or output's number
+      InputScalar,
+      OutputData,
+      Scratch,  // `value` bytes
+      BarrierWord,
+      FaultWord,
+    };
+
+    Source source;
+    int64_t value = 0;
+    DataType dtype = DataType::Int64;
+  };
+
+  struct Output {
+    Tensor layout;
+    int64_t bytes;
+    std::optional<size_t> updates;
+  };
+
+  Parameter bind(const CudaParameter& parameter, const Bindings& bindings) const;
+  std::vector<Tensor> allocateOutputs(std::span<const Argument* const> inputs,
+                                      const Queue& queue) const;
+  void start(void** parameters, CUstream stream) const;
+  void throwIfFaulted(CUdeviceptr word, CUstream stream) const;
+
+  const kir::Kernel& kernel_;
+  CUfunction function_;
+  kir::LaunchConfig config_;
+  bool cooperative_;
+  std::vector<Parameter> parameters_;
+  std::vector<Output> outputs_;
+};
+
+}  // namespace fusewright::runtime

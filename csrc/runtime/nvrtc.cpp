@@ -1,0 +1,173 @@
+#include "runtime/nvrtc.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "base/error.h"
+#include "runtime/disk_cache.h"
+#include "runtime/shared_library.h"
+
+namespace fusewright {
+namespace {
+
+using runtime::SharedLibrary;
+
+constexpr uint64_t kCacheBytes = uint64_t{256} << 20;
+
+SharedLibrary openNvrtc() {
+  std::vector<std::string> paths;
+  const auto add_folder = [&](const std::string& prefix) {
+    for (const char* version : {".13", ".12", ""}) {
+      paths.push_back(str(prefix, "libnvrtc.so", version));
+    }
+  };
+  if (const char* chosen = std::getenv("FUSEWRIGHT_NVRTC"); chosen != nullptr && *chosen != 0) {
+    paths.emplace_back(chosen);
+  } else {
+    if (const char* home = std::getenv("CUDA_HOME")) {
+      add_folder(str(home, "/lib64/"));
+      add_folder(str(home, "/lib/"));
+    }
+    paths.emplace_back(FUSEWRIGHT_CONFIGURED_NVRTC);
+    add_folder("");
+    add_folder("/usr/local/cuda/lib64/");
+  }
+  SharedLibrary library(paths);
+  FW_CHECK(library.isOpen(),
+           "cannot open NVRTC, which compiles kernels for the GPU. Install the CUDA toolkit or the "
+           "nvidia-cuda-nvrtc-cu12 wheel, and set FUSEWRIGHT_NVRTC to the path of libnvrtc.so. "
+           "Tried:",
+           library.failures());
+  return library;
+}
+
+struct Nvrtc {
+  SharedLibrary library = openNvrtc();
+  FW_IMPORT(nvrtcVersion);
+  FW_IMPORT(nvrtcGetErrorString);
+  FW_IMPORT(nvrtcCreateProgram);
+  FW_IMPORT(nvrtcDestroyProgram);
+  FW_IMPORT(nvrtcCompileProgram);
+  FW_IMPORT(nvrtcGetProgramLogSize);
+  FW_IMPORT(nvrtcGetProgramLog);
+  FW_IMPORT(nvrtcGetCUBINSize);
+  FW_IMPORT(nvrtcGetCUBIN);
+  FW_IMPORT(nvrtcGetPTXSize);
+  FW_IMPORT(nvrtcGetPTX);
+  int major = 0;
+  int minor = 0;
+
+  Nvrtc() {
+    check(nvrtcVersion(&major, &minor));
+    // NVRTC asks the loader for this companion by name, which fails outside the loader's paths
+    // unless it is open already.
+    const std::string path = library.path();
+    const SharedLibrary builtins(
+        {str(path.substr(0, path.rfind('/') + 1), "libnvrtc-builtins.so.", version())});
+  }
+
+  std::string version() const { return str(major, ".", minor); }
+  void check(nvrtcResult result) const {
+    FW_CHECK(result == NVRTC_SUCCESS, "NVRTC failed: ", nvrtcGetErrorString(result));
+  }
+};
+
+const Nvrtc& nvrtc() {
+  static const auto* const instance = new Nvrtc;
+  return *instance;
+}
+
+std::vector<std::string> optionsFor(int architecture, int64_t max_registers) {
+  std::vector<std::string> options = {str("--gpu-architecture=sm_", architecture), "--std=c++17",
+                                      "--fmad=false", "--ptxas-options=-v"};
+  if (max_registers > 0) options.push_back(str("--maxrregcount=", max_registers));
+  // A hit in NVRTC's own cache would come without the report of registers.
+  if (std::pair(nvrtc().major, nvrtc().minor) >= std::pair(12, 9)) {
+    options.emplace_back("--no-cache");
+  }
+  return options;
+}
+
+class Program {
+ public:
+  Program(const std::string& source, const std::vector<std::string>& options) {
+    nvrtcProgram created = nullptr;
+    api_.check(api_.nvrtcCreateProgram(&created, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+    program_.reset(created);
+    std::vector<const char*> pointers(options.size());
+    std::ranges::transform(options, pointers.begin(), &std::string::c_str);
+    const nvrtcResult result =
+        api_.nvrtcCompileProgram(created, static_cast<int>(pointers.size()), pointers.data());
+    FW_CHECK(result == NVRTC_SUCCESS, "NVRTC ", api_.version(), " could not compile a kernel with ",
+             options.front(), " (", api_.nvrtcGetErrorString(result), "). ",
+             result == NVRTC_ERROR_INVALID_OPTION
+                 ? "Set FUSEWRIGHT_NVRTC to a version that knows this GPU."
+                 : "FUSEWRIGHT_DUMP=cuda_kernel prints its source.",
+             "\n", log());
+  }
+
+  std::string log() const { return text(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog); }
+  std::string ptx() const { return text(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX); }
+  std::string cubin() const { return bytes(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
+
+ private:
+  using GetSize = nvrtcResult (*)(nvrtcProgram, size_t*);
+  using Get = nvrtcResult (*)(nvrtcProgram, char*);
+  struct Destroy {
+    void operator()(nvrtcProgram program) const { nvrtc().nvrtcDestroyProgram(&program); }
+  };
+
+  std::string bytes(GetSize get_size, Get get) const {
+    size_t size = 0;
+    api_.check(get_size(program_.get(), &size));
+    std::string result(size, '\0');
+    api_.check(get(program_.get(), result.data()));
+    return result;
+  }
+  std::string text(GetSize get_size, Get get) const {
+    const std::string terminated = bytes(get_size, get);
+    return terminated.substr(0, terminated.find('\0'));
+  }
+
+  const Nvrtc& api_ = nvrtc();
+  std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, Destroy> program_;
+};
+
+// The largest number that stands just before `unit`: the report covers called functions too.
+int64_t reported(const std::string& log, std::string_view unit) {
+  int64_t largest = 0;
+  for (size_t at = log.find(unit); at != std::string::npos; at = log.find(unit, at + 1)) {
+    const size_t start = log.find_last_not_of("0123456789", at - 1) + 1;
+    if (start < at) largest = std::max<int64_t>(largest, std::stoll(log.substr(start, at - start)));
+  }
+  return largest;
+}
+
+}  // namespace
+
+CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_registers) {
+  static auto* const cache = new runtime::DiskCache(runtime::kernelCacheFolder(), kCacheBytes);
+  const std::vector<std::string> options = optionsFor(architecture, max_registers);
+  const std::string key = str("NVRTC ", nvrtc().version(), " ", options, "\n", source);
+  std::optional<std::string> entry = cache->find(key);  // the log, a zero byte, the cubin
+  if (!entry) {
+    const Program program(source, options);
+    entry = program.log() + '\0' + program.cubin();
+    cache->store(key, *entry);
+  }
+  const std::string log = entry->substr(0, entry->find('\0'));
+  return {.cubin = entry->substr(log.size() + 1),
+          .registers = reported(log, " registers"),
+          .stack_bytes = reported(log, " bytes stack frame"),
+          .spilled_bytes = reported(log, " bytes spill stores")};
+}
+
+std::string compileToPtx(const std::string& source, int architecture) {
+  return Program(source, optionsFor(architecture, 0)).ptx();
+}
+
+}  // namespace fusewright

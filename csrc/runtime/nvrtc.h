@@ -1,0 +1,23 @@
+// Compiles CUDA text with NVRTC. It needs no GPU, and may be called from several threads.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fusewright {
+
+struct CudaBinary {
+  std::string cubin;
+  // From the compiler's report, for each thread.
+  int64_t registers = 0;
+  int64_t stack_bytes = 0;  // local memory: arrays that did not stay in registers, and spills
+  int64_t spilled_bytes = 0;
+};
+
+// `architecture` is 90 for sm_90. A `max_registers` of 0 leaves their number to the compiler.
+// Binaries are kept in the user's cache folder.
+CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_registers = 0);
+
+std::string compileToPtx(const std::string& source, int architecture);
+
+}  // namespace fusewright
