@@ -35,7 +35,7 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
     const auto* assign = stmt.as<kir::Assign>();
     if (assign == nullptr) return;
     has_lookup |= !assign->lookups.empty();
-    for (const kir::ValueNode* node : kir::nodesOf(*assign)) {
+    for (const kir::ValueNode* node : codegen::nodesIn(*assign)) {
       if (node->kind == kir::ValueNode::Kind::Parameter) scalars.emplace(node->input, node->dtype);
     }
   });

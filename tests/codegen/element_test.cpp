@@ -1,0 +1,177 @@
+// Every opcode, cast and kind of constant, for every type, on awkward values.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+
+#include "base/text.h"
+#include "codegen/kernel_builder.h"
+#include "simulator/simulator.h"
+
+namespace fusewright::test {
+namespace {
+
+using namespace kir;
+using enum DataType;
+
+constexpr std::array kAllTypes = {Bool,  UInt8, Int8,     Int16, Int32,
+                                  Int64, Half,  BFloat16, Float, Double};
+constexpr std::array kAllOpcodes = {
+#define FW_OPCODE(Op, ...) Opcode::Op,
+#include "base/opcodes.inc"
+};
+
+std::vector<Number> awkwardValues() {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector<Number> values;
+  // The last two round differently if they pass through another type on their way.
+  for (const double real : {0.0, -0.0, 0.1, 0.5, -1.5, 2.5, 300.7, -70000.3, 65519.0, 3e9, -1e19, 1e-6,
+                            1e-40, 1e300, 5e-324, kInfinity, -kInfinity, std::nan(""), 7.038531e-26,
+                            1 + 0x1p-8 + 0x1p-30}) {
+    values.emplace_back(real);
+  }
+  for (const int64_t integer : std::initializer_list<int64_t>{
+           1, -1, 2, 3, -7, 64, -128, 256, INT32_MIN, INT64_MIN, INT64_MAX,
+           (int64_t{1} << 60) + (int64_t{1} << 36) + 1}) {
+    values.emplace_back(integer);
+  }
+  return values;
+}
+
+bool isDefined(Opcode opcode, DataType type) {
+  switch (info(opcode).typing) {
+    case Typing::Numeric: return type != Bool;
+    case Typing::Real: return isFloating(type);
+    case Typing::Bits: return !isFloating(type);
+    default: return true;
+  }
+}
+
+bool isClose(const Number& got, const Number& wanted, double relative, double absolute) {
+  if (identical(got, wanted)) return true;
+  const double error = std::fabs(toDouble(got) - toDouble(wanted));
+  return std::holds_alternative<double>(wanted) && std::isfinite(error) && error > 0 &&
+         error <= relative * std::fabs(toDouble(wanted)) + absolute;
+}
+
+// Thread i of block j takes the i-th and the j-th awkward value.
+void checkOpcodes(DataType type, bool approximate, double relative, double absolute) {
+  const std::vector<Number> values = awkwardValues();
+  const int64_t n = std::ssize(values);
+  KernelBuilder k(n, n);
+  const BufferId x = k.input(n, type);
+  std::vector<Opcode> opcodes;
+  for (const Opcode opcode : kAllOpcodes) {
+    if (!isDefined(opcode, type)) continue;
+    std::vector<Value> operands = {k.read(x, k.thread), k.read(x, k.block),
+                                   k.read(x, floorMod(k.thread + k.block, n))};
+    operands.resize(info(opcode).arity);
+    if (opcode == Opcode::Where) operands[0] = cast(operands[0], Bool);
+    const Value result = apply(opcode, operands, approximate);
+    k.add(assign({k.output(n * n, result->dtype), k.block * n + k.thread}, result));
+    opcodes.push_back(opcode);
+  }
+  const Tensor input = tensorOf(values, type);
+  const std::vector<Tensor> results = k.run({input});
+  const std::vector<Tensor> expected = simulate(k.kernel, {input});
+  for (size_t i = 0; i < opcodes.size(); ++i) {
+    for (int64_t at = 0; at < n * n; ++at) {
+      const Number got = results[i].get(at);
+      const Number wanted = expected[i].get(at);
+      // Which zero is the larger is open.
+      const bool is_extreme = opcodes[i] == Opcode::Maximum || opcodes[i] == Opcode::Minimum;
+      if (isClose(got, wanted, relative, absolute) || (is_extreme && got == wanted)) continue;
+      ADD_FAILURE() << str(opcodes[i], " of ", type, " ", input.get(at % n), " and ",
+                           input.get(at / n), " is ", got, ", not ", wanted);
+      break;
+    }
+  }
+}
+
+TEST(CudaElements, IntegerOpcodesAgreeWithTheSimulator) {
+  for (const DataType type : {Bool, UInt8, Int8, Int16, Int32, Int64}) {
+    checkOpcodes(type, false, 0, 0);
+  }
+}
+
+TEST(CudaElements, RealOpcodesAgreeWithTheSimulator) {
+  checkOpcodes(Float, false, 2e-6, 1e-44);
+  checkOpcodes(Double, false, 4e-15, 1e-322);
+}
+
+TEST(CudaElements, ApproximateOpcodesAreCloseEnoughForSixteenBits) {
+  checkOpcodes(Float, true, 2e-5, 2e-38);
+}
+
+TEST(CudaElements, CastsFollowCastNumber) {
+  const std::vector<Number> values = awkwardValues();
+  const int64_t n = std::ssize(values);
+  for (const int width : {1, 2}) {
+    KernelBuilder k(n / width);
+    Arguments inputs;
+    for (const DataType from : kAllTypes) {
+      const BufferId x = k.input(n, from);
+      inputs.emplace_back(tensorOf(values, from));
+      for (const DataType to : kAllTypes) {
+        k.add(k.copy(k.output(n, to), k.thread * width, x, k.thread * width, width));
+      }
+    }
+    const std::vector<Tensor> results = k.run(inputs);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor& input = inputs[i / kAllTypes.size()].tensor();
+      for (int64_t at = 0; at < n; ++at) {
+        EXPECT_TRUE(identical(results[i].get(at), castNumber(input.get(at), results[i].dtype())))
+            << str(input.dtype(), " ", input.get(at), " became ", results[i].dtype(), " ",
+                   results[i].get(at), " at width ", width);
+      }
+    }
+  }
+}
+
+TEST(CudaElements, ConstantsAreExact) {
+  const std::vector<Number> values = awkwardValues();
+  KernelBuilder k(1);
+  for (const DataType type : kAllTypes) {
+    const BufferId y = k.output(values.size(), type);
+    for (size_t i = 0; i < values.size(); ++i) k.add(assign({y, i}, constant(values[i], type)));
+  }
+  for (const Tensor& result : k.run({})) {
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      EXPECT_TRUE(identical(result.get(i), castNumber(values[i], result.dtype())))
+          << str(result.dtype(), " ", values[i], " became ", result.get(i));
+    }
+  }
+}
+
+TEST(CudaElements, ProductsAreNotContracted) {
+  KernelBuilder k(1);
+  const BufferId x = k.input(2);
+  const Value square = apply(Opcode::Mul, {k.read(x, 0), k.read(x, 0)});
+  k.add(assign({k.output(1), 0}, apply(Opcode::Sub, {square, k.read(x, 1)})));
+  EXPECT_THAT(k.ptx(), ::testing::HasSubstr("mul.rn.f32"));
+  EXPECT_EQ(k.run({Tensor::fromValues({2}, {0.1, 0.1F * 0.1F})})[0].values()[0], 0);
+}
+
+TEST(CudaElements, ShufflesMoveEveryType) {
+  const std::vector<Number> values = awkwardValues();
+  KernelBuilder k(kWarpSize);
+  Arguments inputs;
+  for (const DataType type : kAllTypes) {
+    inputs.emplace_back(tensorOf(values, type));
+    const BufferId pair = k.local(2, type);
+    k.add(k.copy(pair, 0, k.input(kWarpSize, type), k.thread));
+    k.add({Shuffle{{pair, 1}, {pair, 0}, 5}});
+    k.add(k.copy(k.output(kWarpSize, type), k.thread, pair, 1));
+  }
+  const std::vector<Tensor> results = k.run(inputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (int64_t lane = 0; lane < kWarpSize; ++lane) {
+      EXPECT_TRUE(identical(results[i].get(lane), inputs[i].tensor().get(lane ^ 5)))
+          << str(kAllTypes.at(i), " in lane ", lane);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

@@ -1,0 +1,68 @@
+#include "runtime/nvrtc.h"
+
+#include <gmock/gmock.h>
+
+#include <iostream>
+
+#include "base/error.h"
+#include "runtime/scoped_variable.h"
+
+namespace fusewright::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+using ::testing::ThrowsMessage;
+
+constexpr const char* kHoldsEightyValues = R"(
+extern "C" __global__ void reverse(volatile float* x) {
+  float held[80];
+#pragma unroll
+  for (int i = 0; i < 80; ++i) held[i] = x[i];
+#pragma unroll
+  for (int i = 0; i < 80; ++i) x[i] = held[79 - i];
+})";
+
+TEST(Nvrtc, ReportsRegistersAndSpills) {
+  const CudaBinary roomy = compileCuda(kHoldsEightyValues, 90);
+  EXPECT_THAT(roomy.cubin, StartsWith("\177ELF"));
+  EXPECT_GE(roomy.registers, 80);
+  EXPECT_EQ(roomy.spilled_bytes, 0);
+  const CudaBinary tight = compileCuda(kHoldsEightyValues, 90, 32);
+  EXPECT_LE(tight.registers, 32);
+  EXPECT_GT(tight.spilled_bytes, 0);
+  EXPECT_GT(tight.stack_bytes, 0);
+}
+
+TEST(Nvrtc, ACachedBinaryIsForItsOwnArchitecture) {
+  const CudaBinary first = compileCuda(kHoldsEightyValues, 80);
+  EXPECT_NE(compileCuda(kHoldsEightyValues, 90).cubin, first.cubin);
+  const CudaBinary again = compileCuda(kHoldsEightyValues, 80);
+  EXPECT_EQ(again.cubin, first.cubin);
+  EXPECT_EQ(again.registers, first.registers);
+}
+
+TEST(Nvrtc, FailuresComeWithTheirCause) {
+  EXPECT_THAT([] { compileCuda("__global__ void f() { undeclared(); }", 90); },
+              ThrowsMessage<Error>(HasSubstr("\"undeclared\" is undefined")));
+  EXPECT_THAT([] { compileCuda(kHoldsEightyValues, 7); },
+              ThrowsMessage<Error>(HasSubstr("knows this GPU")));
+}
+
+// In a new process, since the library is opened once.
+TEST(NvrtcDeathTest, AMissingLibraryIsNamedWithARemedy) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const ScopedVariable path("FUSEWRIGHT_NVRTC", "/nonexistent/libnvrtc.so");
+  const auto compile = [] {
+    try {
+      compileCuda(kHoldsEightyValues, 90);
+    } catch (const Error& error) {
+      std::cerr << error.what();
+      std::_Exit(1);
+    }
+  };
+  EXPECT_EXIT(compile(), ::testing::ExitedWithCode(1), "set FUSEWRIGHT_NVRTC.*/nonexistent/");
+}
+
+}  // namespace
+}  // namespace fusewright::test
