@@ -23,7 +23,6 @@ class Pool {
     unsigned long long stream_id = kDefaultStream;
     if (queue.stream != nullptr) FW_CUDA(cuStreamGetId, queue.stream, &stream_id);
     const Block block{take(queue, stream_id, bytes), bytes};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers
     return {reinterpret_cast<void*>(block.address), [this, stream_id, block](void* /*data*/) {
               const std::lock_guard lock(mutex_);
               idle_[stream_id].push_back(block);

@@ -89,7 +89,8 @@ TEST(CudaPrinter, LabelsStayInTheirComments) {
 TEST(CudaPrinter, ALongChainOfValuesMakesShortLines) {
   KernelBuilder k(1);
   Value value = k.read(k.input(1), 0);
-  for (int i = 0; i < 5000; ++i) value = apply(Opcode::Add, {value, constant(1.0, DataType::Float)});
+  for (int i = 0; i < 5000; ++i)
+    value = apply(Opcode::Add, {value, constant(1.0, DataType::Float)});
   k.add(assign({k.output(1), 0}, value));
   for (const std::string& line : linesOf(k.cuda())) ASSERT_LE(line.size(), 120);
   EXPECT_THAT(k.run({ramp(1)})[0].values(), ElementsAre(5000));
@@ -148,12 +149,13 @@ TEST(CudaPrinter, AnIntegerInputStaysWideAsAValue) {
 TEST(CudaPrinter, GuardsChooseValuesAndBranches) {
   KernelBuilder k(4);
   const BufferId x = k.input(2);
-  const Value padded = load({x, k.thread - 1}, DataType::Float,
-                            {atMost(1, k.thread), lessThan(k.thread, 3)});
+  const Value padded =
+      load({x, k.thread - 1}, DataType::Float, {atMost(1, k.thread), lessThan(k.thread, 3)});
   const Value nine = constant(9.0, DataType::Float);
   k.add(assign({k.output(4), k.thread}, choose({lessThan(k.thread, 3)}, padded, nine)));
   const BufferId y = k.output(4);
-  k.add({If{{multipleOf(k.thread, 2)}, {assign({y, k.thread}, nine)}, {k.copy(y, k.thread, x, 1)}}});
+  k.add(
+      {If{{multipleOf(k.thread, 2)}, {assign({y, k.thread}, nine)}, {k.copy(y, k.thread, x, 1)}}});
   const std::vector<Tensor> results = k.run({Tensor::fromValues({2}, {5, 6})});
   EXPECT_THAT(results[0].values(), ElementsAre(0, 5, 6, 9));
   EXPECT_THAT(results[1].values(), ElementsAre(9, 6, 9, 6));

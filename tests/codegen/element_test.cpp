@@ -26,14 +26,16 @@ std::vector<Number> awkwardValues() {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   std::vector<Number> values;
   // The last two round differently if they pass through another type on their way.
-  for (const double real : {0.0, -0.0, 0.1, 0.5, -1.5, 2.5, 300.7, -70000.3, 65519.0, 3e9, -1e19, 1e-6,
-                            1e-40, 1e300, 5e-324, kInfinity, -kInfinity, std::nan(""), 7.038531e-26,
-                            1 + 0x1p-8 + 0x1p-30}) {
+  for (const double real :
+       {0.0,       -0.0,       0.1,          0.5,          -1.5,
+        2.5,       300.7,      -70000.3,     65519.0,      3e9,
+        -1e19,     1e-6,       1e-40,        1e300,        5e-324,
+        kInfinity, -kInfinity, std::nan(""), 7.038531e-26, 1 + 0x1p-8 + 0x1p-30}) {
     values.emplace_back(real);
   }
-  for (const int64_t integer : std::initializer_list<int64_t>{
-           1, -1, 2, 3, -7, 64, -128, 256, INT32_MIN, INT64_MIN, INT64_MAX,
-           (int64_t{1} << 60) + (int64_t{1} << 36) + 1}) {
+  for (const int64_t integer :
+       std::initializer_list<int64_t>{1, -1, 2, 3, -7, 64, -128, 256, INT32_MIN, INT64_MIN,
+                                      INT64_MAX, (int64_t{1} << 60) + (int64_t{1} << 36) + 1}) {
     values.emplace_back(integer);
   }
   return values;

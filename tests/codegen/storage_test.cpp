@@ -99,7 +99,8 @@ TEST(CudaStorage, BuffersOfDifferentTypesShareBytes) {
     std::optional<BufferId> host;
     k.add(loop(i, 4, {k.copy(between, i, x, i)}, ParallelType::Unroll));
     for (const DataType type : {Double, Int16, Int64, Int8, Float, Half}) {
-      const BufferId next = memory == MemoryType::Local ? k.local(4, type, host) : k.shared(4, type);
+      const BufferId next =
+          memory == MemoryType::Local ? k.local(4, type, host) : k.shared(4, type);
       host = host.value_or(next);
       k.add(loop(i, 4, {k.copy(next, i, between, i)}, ParallelType::Unroll));
       k.add(loop(i, 4, {k.copy(between, 3 - i, next, i)}, ParallelType::Unroll));

@@ -1,0 +1,168 @@
+"""Checks layering, formatting and clang-tidy's findings. Start it through tools/lint."""
+
+import argparse
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+INCLUDE_ROOTS = [ROOT / "csrc", ROOT / "tests"]
+PUBLIC_HEADER = ROOT / "csrc" / "fusewright.h"
+INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+CACHE_SECONDS = 30 * 24 * 3600
+
+# Each folder of csrc may include only itself and those before it.
+LAYERS = [
+    "base",
+    "symbolic",
+    "ir",
+    "ops",
+    "kernel_ir",
+    "device_lower",
+    "codegen",
+    "report",
+    "simulator",
+    "scheduler",
+    "runtime",
+]
+
+
+def all_files():
+    folders = ["benchmarks", "csrc", "examples", "python", "tests", "tools"]
+    return sorted(path for folder in folders for path in (ROOT / folder).rglob("*.*"))
+
+
+@functools.cache
+def includes_of(path):
+    return INCLUDE.findall(path.read_text())
+
+
+def with_headers(path):
+    """The file and each of the project's headers that it reaches."""
+    found = {path}
+    pending = [path]
+    while pending:
+        current = pending.pop()
+        for name in includes_of(current):
+            for folder in [current.parent, *INCLUDE_ROOTS]:
+                header = (folder / name).resolve()
+                if header.is_file() and header not in found:
+                    found.add(header)
+                    pending.append(header)
+    return sorted(found)
+
+
+def layering_problems(files):
+    for path in files:
+        if path == PUBLIC_HEADER or not path.is_relative_to(ROOT / "csrc"):
+            continue
+        layer = path.relative_to(ROOT / "csrc").parts[0]
+        if layer not in LAYERS:
+            yield f"{path}: {layer} has no place in LAYERS of tools/lint.py"
+            continue
+        forbidden = [*LAYERS[LAYERS.index(layer) + 1 :], "..", PUBLIC_HEADER.name]
+        for name in includes_of(path):
+            if name.split("/")[0] in forbidden:
+                yield f"{path}: {layer} must not include {name}"
+    for path in with_headers(PUBLIC_HEADER):
+        for name in includes_of(path):
+            if name.startswith(("absl/", "cuda", "nvrtc")):
+                yield f"{path}: a public header must not include {name}"
+
+
+def check_layering(files):
+    problems = list(layering_problems(files))
+    for problem in problems:
+        print(problem)
+    return not problems
+
+
+def succeeds(command, files):
+    return not files or subprocess.run([*command, *files], cwd=ROOT, check=False).returncode == 0
+
+
+def compiler_flags():
+    """Not the build's own, whose precompiled headers are GCC's and would hide missing includes."""
+    cache = (ROOT / "build" / "CMakeCache.txt").read_text()
+    cuda = re.findall(r"^(?:CUDA|NVRTC)_INCLUDE_DIR:\w+=(.*)$", cache, re.MULTILINE)
+    return [
+        "-std=c++20",
+        '-DFUSEWRIGHT_CONFIGURED_NVRTC=""',
+        *(f"-I{folder}" for folder in INCLUDE_ROOTS),
+        *(f"-isystem{folder}" for folder in cuda),
+    ]
+
+
+def fingerprint(source):
+    """Covers what clang-tidy's verdict depends on, and not where the checkout lies."""
+    settings = [ROOT / "tools" / "lint_requirements.txt", Path(__file__).resolve()]
+    settings += [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
+    digest = hashlib.sha256()
+    for path in [*filter(Path.exists, settings), *with_headers(source)]:
+        digest.update(os.path.relpath(path, ROOT).encode() + b"\0" + path.read_bytes() + b"\0")
+    return digest.hexdigest()
+
+
+def check_tidy(sources, jobs):
+    clean = Path(os.environ["FUSEWRIGHT_LINT_CACHE"]) / "clean"
+    clean.mkdir(exist_ok=True)
+    flags = compiler_flags()
+
+    def check(source):
+        stamp = clean / fingerprint(source)
+        if not stamp.exists():
+            command = ["clang-tidy", "--quiet", source, "--", *flags]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, end="", flush=True)
+                return False
+        stamp.touch()
+        return True
+
+    with ThreadPoolExecutor(jobs) as pool:
+        verdicts = list(pool.map(check, sources))
+    for stamp in clean.iterdir():
+        if stamp.stat().st_mtime < time.time() - CACHE_SECONDS:
+            stamp.unlink(missing_ok=True)
+    return all(verdicts)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="tools/lint", description=__doc__)
+    parser.add_argument("--fix", action="store_true", help="reformat the files")
+    parser.add_argument("--quick", action="store_true", help="leave out clang-tidy")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("files", nargs="*", type=Path, help="all of the project's by default")
+    arguments = parser.parse_args()
+    for path in arguments.files:
+        if not path.is_file():
+            parser.error(f"there is no file '{path}'")
+    files = [path.resolve() for path in arguments.files] or all_files()
+
+    def ending_in(*suffixes):
+        return [path for path in files if path.suffix in suffixes]
+
+    fix = arguments.fix
+    clang_format = ["clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])]
+    ruff = ["ruff", "--config=line-length=100", "--config=cache-dir='build/ruff'", "--quiet"]
+    ruff_check = [*ruff, "check", "--select=B,E,F,I,SIM,UP", *(["--fix"] if fix else [])]
+    verdicts = {
+        "layering": check_layering(ending_in(".cpp", ".h", ".inc")),
+        "clang-format": succeeds(clang_format, ending_in(".cpp", ".h")),
+        "ruff format": succeeds([*ruff, "format", *([] if fix else ["--diff"])], ending_in(".py")),
+        "ruff check": succeeds(ruff_check, ending_in(".py")),
+        "clang-tidy": arguments.quick or check_tidy(ending_in(".cpp"), arguments.jobs),
+    }
+    failed = [name for name, passed in verdicts.items() if not passed]
+    print("lint failed: " + ", ".join(failed) if failed else "lint passed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
