@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/data_type.h"
 #include "base/text.h"
 #include "codegen/kernel_builder.h"
 #include "simulator/simulator.h"
