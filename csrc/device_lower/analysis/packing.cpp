@@ -43,7 +43,7 @@ struct Progress {
 };
 
 // Fills memory from the bottom: the item that can lie lowest goes next, and an order breaks ties.
-// It anneals the order, moving an item that ended near the top and one of its neighbours.
+// It anneals the order, advancing one item at a time from where the packing is highest.
 class OrderSearch {
  public:
   explicit OrderSearch(Progress& progress)
@@ -72,11 +72,7 @@ class OrderSearch {
     double cost = excess(offsets);
     while (!progress_.isOver()) {
       std::vector<size_t> changed = order;
-      const size_t item = pickHighItem(offsets);
-      moveAnywhere(item, changed);
-      if (const std::vector<size_t>& others = exclusive_[item]; !others.empty()) {
-        moveAnywhere(others[random_() % others.size()], changed);
-      }
+      advance(pickCulprit(offsets), changed);
       std::vector<int64_t> trial = fill(changed);
       const double trial_cost = excess(trial);
       const double tolerance = kFirstTolerance * static_cast<double>(progress_.steps_left) / budget;
@@ -88,7 +84,7 @@ class OrderSearch {
   }
 
  private:
-  static constexpr double kFirstTolerance = 0.2;
+  static constexpr double kFirstTolerance = 0.1;
   static constexpr int kCandidates = 9;
   static constexpr int64_t kPlaced = std::numeric_limits<int64_t>::max();
 
@@ -100,15 +96,22 @@ class OrderSearch {
   // The standard distributions differ between libraries.
   double randomFraction() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
 
-  void moveAnywhere(size_t item, std::vector<size_t>& order) {
-    std::erase(order, item);
-    order.insert(order.begin() + static_cast<ptrdiff_t>(random_() % items_.size()), item);
+  // To an earlier place, mostly a much earlier one.
+  void advance(size_t item, std::vector<size_t>& order) {
+    const auto from = std::ranges::find(order, item);
+    const auto places = static_cast<double>(from - order.begin() + 1);
+    const auto to = static_cast<ptrdiff_t>(randomFraction() * randomFraction() * places);
+    std::rotate(order.begin() + to, from, from + 1);
   }
 
-  size_t pickHighItem(const std::vector<int64_t>& offsets) {
+  // An item that ends near the top, or one that conflicts with it.
+  size_t pickCulprit(const std::vector<int64_t>& offsets) {
     std::array<size_t, kCandidates> candidates{};
     for (size_t& item : candidates) item = random_() % items_.size();
-    return std::ranges::max(candidates, {}, [&](size_t i) { return offsets[i] + items_[i].size; });
+    const size_t high =
+        std::ranges::max(candidates, {}, [&](size_t i) { return offsets[i] + items_[i].size; });
+    const std::vector<size_t>& others = exclusive_[high];
+    return random_() % 3 == 0 || others.empty() ? high : others[random_() % others.size()];
   }
 
   // Unlike the height, it falls whenever any one peak does.
