@@ -1,0 +1,340 @@
+#include "random/builder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/inlining.h"
+#include "ir/memory_scope.h"
+#include "ir/propagate.h"
+#include "ops/create.h"
+#include "ops/movement.h"
+#include "ops/pointwise.h"
+#include "ops/reduction.h"
+
+namespace fusewright::fuzz {
+namespace {
+
+template <class Range>
+std::string braces(const Range& items) {
+  return "{" + join(items) + "}";
+}
+
+std::string code(DataType type) {
+  constexpr std::array kNames = {"Bool",  "UInt8", "Int8",     "Int16", "Int32",
+                                 "Int64", "Half",  "BFloat16", "Float", "Double"};
+  return std::string("DataType::") + kNames.at(static_cast<size_t>(type));
+}
+
+std::string code(MemoryType type) {
+  constexpr std::array kNames = {"Local", "Shared", "Global"};
+  return std::string("MemoryType::") + kNames.at(static_cast<size_t>(type));
+}
+
+std::vector<Expr> exprs(const Shape& numbers) { return {numbers.begin(), numbers.end()}; }
+
+// An input as a view of a flat tensor.
+struct View {
+  Shape strides;
+  int64_t offset = 0;
+  int64_t storage = 0;
+};
+
+View viewOf(const Step& input) {
+  const auto layout = static_cast<Layout>(input.option);
+  Shape padded = input.numbers;
+  if (layout == Layout::Transposed) std::ranges::reverse(padded);
+  if (layout == Layout::Sliced && !padded.empty()) padded.back() += 4;
+  View view{contiguousStrides(padded), layout == Layout::Misaligned ? 1 : 0};
+  if (layout == Layout::Transposed) std::ranges::reverse(view.strides);
+  if (layout == Layout::Sliced && padded.size() == 1) view.strides[0] = 2;
+  if (layout == Layout::Expanded && !padded.empty()) view.strides[input.id % padded.size()] = 0;
+  view.storage = view.offset + 1;
+  for (size_t axis = 0; axis < padded.size(); ++axis) {
+    view.storage += std::max<int64_t>(input.numbers[axis] - 1, 0) * view.strides[axis];
+  }
+  return view;
+}
+
+Number scalarOf(const Step& step) {
+  return step.action == Action::WithScalar ? Number(static_cast<double>(step.numbers.back()))
+                                           : Number(step.numbers.back());
+}
+
+}  // namespace
+
+template <class... Parts>
+void Builder::write(const Parts&... parts) {
+  statements_.push_back(str(parts..., ";"));
+}
+
+void Builder::apply(const std::vector<Step>& steps) {
+  for (const Step& step : steps) apply(step);
+}
+
+void Builder::apply(const Step& step) {
+  FusionGuard guard(fusion_.get());
+  TensorView* result = step.action < Action::Split ? define(step) : schedule(step);
+  if (result == nullptr) return;
+  // Variables take the tensors' names, so that they match error messages.
+  const bool is_new = std::ranges::none_of(tensors_, [&](auto t) { return t.second == result; });
+  if (is_new) statements_.back().insert(0, str("TensorView* ", result->name(), " = "));
+  tensors_[step.id] = result;
+  if (step.action != Action::Input) return;
+  write("fusion.addInput(", result->name(), ")");
+  fusion_->addInput(result);
+}
+
+TensorView* Builder::operand(const Step& step, size_t position) const {
+  if (position >= step.tensors.size()) return nullptr;
+  FW_CHECK(tensors_.contains(step.tensors[position]), "a step uses a tensor that no step gave");
+  return tensors_.at(step.tensors[position]);
+}
+
+std::pair<Scalar, std::string> Builder::addScalar(const Step& step, DataType dtype) {
+  const std::string name = str("scalar", step.id);
+  write("const Scalar ", name, " = makeScalar(", code(dtype), ")");
+  write("fusion.addInput(", name, ")");
+  const Scalar scalar = makeScalar(dtype);
+  fusion_->addInput(scalar);
+  if (scalar.asExpr() != nullptr) bindings_[*scalar.asExpr()] = step.numbers.back();
+  inputs_.push_back(step);
+  return {scalar, name};
+}
+
+TensorView* Builder::defineInput(const Step& step) {
+  Shape declared = step.numbers;
+  for (size_t axis = 0; axis < declared.size(); ++axis) {
+    if ((step.symbolic_axes >> axis & 1) != 0) declared[axis] = -1;
+  }
+  const bool contiguous = static_cast<Layout>(step.option) <= Layout::Misaligned;
+  write(contiguous ? "makeContigConcreteTensor(" : "makeConcreteTensor(", braces(declared), ", ",
+        code(step.dtype), ")");
+  TensorView* input =
+      (contiguous ? makeContigConcreteTensor : makeConcreteTensor)(declared, step.dtype);
+  for (int64_t axis = 0; axis < input->rank(); ++axis) {
+    if (declared[axis] == -1) bindings_[input->size(axis)] = step.numbers[axis];
+  }
+  inputs_.push_back(step);
+  return input;
+}
+
+TensorView* Builder::reduce(const Step& step) {
+  TensorView* x = operand(step, 0);
+  if (static_cast<Reduction>(step.option) == Reduction::Welford) {
+    write("Welford(", x->name(), ", ", braces(step.numbers), ").avg");
+    return Welford(x, step.numbers).avg;
+  }
+  using Function = TensorView* (*)(TensorView*, const Shape&, bool);
+  // In the order of `Reduction`.
+  static const std::vector<std::pair<std::string, Function>> kFunctions = {
+      {"sum", sum},       {"max", max}, {"min", min},   {"argmax", argmax},
+      {"argmin", argmin}, {"any", any}, {"prod", prod}, {"mean", mean}};
+  const auto& [name, function] = kFunctions.at(step.option);
+  write(name, "(", x->name(), ", ", braces(step.numbers), ")");
+  return function(x, step.numbers, false);
+}
+
+TensorView* Builder::define(const Step& step) {
+  std::vector<TensorView*> tensors;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < step.tensors.size(); ++i) {
+    names.push_back(tensors.emplace_back(operand(step, i))->name());
+  }
+  TensorView* const a = operand(step, 0);
+  TensorView* const b = operand(step, 1);
+  const int64_t option = step.option;
+  const Shape& numbers = step.numbers;
+  const auto call = [&](std::string_view function, const auto&... rest) {
+    write(function, "(", names.at(0), str(", ", rest)..., ")");
+  };
+  switch (step.action) {
+    case Action::Input: return defineInput(step);
+    case Action::Full:
+      write("full(", braces(numbers), ", ", option, ", ", code(step.dtype), ")");
+      return full(exprs(numbers), option, step.dtype);
+    case Action::Iota:
+      write("iota(", numbers[0], ", ", option, ", 1, ", code(step.dtype), ")");
+      return iota(numbers[0], option, 1, step.dtype);
+    case Action::Pointwise:
+    case Action::WithScalar: {
+      std::vector<Val> operands(tensors.begin(), tensors.end());
+      if (!numbers.empty()) {
+        const auto [scalar, name] = step.action == Action::WithScalar
+                                        ? addScalar(step, DataType::Double)
+                                        : std::pair(Scalar(numbers[0]), str(numbers[0]));
+        operands.emplace_back(scalar);
+        names.push_back(name);
+      }
+      write(static_cast<Opcode>(option), "(", join(names), ")");
+      return pointwise(static_cast<Opcode>(option), operands);
+    }
+    case Action::Set: call("set"); return set(a);
+    case Action::Cast:
+      write("castOp(", code(step.dtype), ", ", names[0], ")");
+      return castOp(step.dtype, a);
+    case Action::Unsqueeze: call("unsqueeze", option); return unsqueeze(a, option);
+    case Action::Squeeze: call("squeeze", braces(Shape{option})); return squeeze(a, {option});
+    case Action::Expand: call("expand", braces(numbers)); return expand(a, exprs(numbers));
+    case Action::Permute: call("permute", braces(numbers)); return permute(a, numbers);
+    case Action::Reshape: call("reshape", braces(numbers)); return reshape(a, exprs(numbers));
+    case Action::Flatten:
+      call("flatten", option, option + 1);
+      return flatten(a, option, option + 1);
+    case Action::Flip: call("flip", braces(Shape{option})); return flip(a, {option});
+    case Action::Slice: {
+      std::vector<Slice> ranges(option);
+      std::vector<std::string> texts(option, "Slice{}");
+      ranges.push_back({numbers[0], numbers[1], numbers[2]});
+      texts.push_back("Slice" + braces(numbers));
+      call("slice", braces(texts));
+      return slice(a, ranges);
+    }
+    case Action::Pad: call("pad", braces(numbers), option); return pad(a, exprs(numbers), option);
+    case Action::Cat: write("cat(", braces(names), ", ", option, ")"); return cat(tensors, option);
+    case Action::WrapIndex:
+      write("remainder(", names[1], ", ", names[0], "->size(", option, "))");
+      return remainder(b, a->size(option));
+    case Action::Gather: call("gather", option, names[1]); return gather(a, option, b);
+    case Action::IndexSelect:
+      call("indexSelect", option, names[1]);
+      return indexSelect(a, option, b);
+    case Action::Reduce: return reduce(step);
+    case Action::Sibling:
+      FW_CHECK(option < std::ssize(a->definition()->outputs), "there is no such result");
+      write(names[0], "->definition()->outputs[", option, "]");
+      return a->definition()->outputs[option];
+    case Action::Output:
+      call("fusion.addOutput");
+      fusion_->addOutput(a);
+      return nullptr;
+    case Action::StridedOutput:
+      call("fusion.addOutput", braces(numbers));
+      fusion_->addOutput(a, exprs(numbers));
+      return nullptr;
+    case Action::Update:
+      call("fusion.aliasOutputToInput", names[1]);
+      fusion_->aliasOutputToInput(a, b);
+      return nullptr;
+    case Action::CutAfter:
+      call("fusion.cutAfter");
+      fusion_->cutAfter(a);
+      return nullptr;
+    default: FW_BUG("not a step of a graph");
+  }
+}
+
+TensorView* Builder::schedule(const Step& step) {
+  TensorView* const a = operand(step, 0);
+  const Shape& numbers = step.numbers;
+  const bool flag = step.option != 0;
+  const std::string flag_code = flag ? "true" : "false";
+  const auto method = [&](std::string_view name, const auto&... arguments) {
+    write(a->name(), "->", name, "(", join(std::vector<std::string>{str(arguments)...}), ")");
+  };
+  switch (step.action) {
+    case Action::RFactor: method("rFactor", braces(numbers)); return a->rFactor(numbers);
+    case Action::CacheAfter: method("cacheAfter"); return a->cacheAfter();
+    case Action::CacheBefore: method("cacheBefore"); return a->cacheBefore();
+    case Action::Split:
+      method("split", numbers[0], numbers[1], flag_code);
+      a->split(numbers[0], numbers[1], flag);
+      break;
+    case Action::SplitByScalar: {
+      const auto [factor, name] = addScalar(step, DataType::Int64);
+      method("split", numbers[0], name, flag_code);
+      a->split(numbers[0], factor, flag);
+      break;
+    }
+    case Action::Merge:
+      method("merge", numbers[0], numbers[1]);
+      a->merge(numbers[0], numbers[1]);
+      break;
+    case Action::Reorder:
+      method("reorder", "{" + braces(numbers) + "}");
+      a->reorder({{numbers[0], numbers[1]}});
+      break;
+    case Action::Parallelize: {
+      const auto type = static_cast<ParallelType>(step.option);
+      method(str("axis(", numbers[0], ")->parallelize"), str("ParallelType::", type));
+      a->axis(numbers[0])->parallelize(type);
+      break;
+    }
+    case Action::Fold:
+      method("fold");
+      a->fold();
+      break;
+    case Action::InlineAt:
+      method("inlineAt", numbers[0], flag_code);
+      a->inlineAt(numbers[0], flag);
+      break;
+    case Action::ComputeAt:
+      method("computeAt", operand(step, 1)->name(), numbers[0], flag_code);
+      a->computeAt(operand(step, 1), numbers[0], flag);
+      break;
+    case Action::InlineAllAt:
+      write("inlineAllAt(", a->name(), ", ", numbers[0], ")");
+      inlineAllAt(a, numbers[0]);
+      break;
+    case Action::InlineMost:
+      write("inlineMost()");
+      inlineMost();
+      break;
+    case Action::TransformAllLike:
+      write("transformAllLike(", a->name(), ")");
+      transformAllLike(a);
+      break;
+    case Action::ParallelizeAllLike:
+      write("parallelizeAllLike(", a->name(), ")");
+      parallelizeAllLike(a);
+      break;
+    case Action::SetMemoryType:
+      method("setMemoryType", code(static_cast<MemoryType>(step.option)));
+      a->setMemoryType(static_cast<MemoryType>(step.option));
+      break;
+    case Action::InferMemoryTypes:
+      write("inferMemoryTypes(fusion)");
+      inferMemoryTypes(*fusion_);
+      break;
+    case Action::PromoteReuse:
+      method("promoteReuse");
+      a->promoteReuse();
+      break;
+    default: FW_BUG("not a step of a schedule");
+  }
+  return nullptr;
+}
+
+Arguments Builder::arguments() const {
+  Arguments arguments;
+  for (const Step& input : inputs_) {
+    if (input.action != Action::Input) {
+      arguments.emplace_back(scalarOf(input));
+      continue;
+    }
+    const View view = viewOf(input);
+    const DataType drawn = isFloating(input.dtype) ? DataType::Int32 : input.dtype;
+    const std::vector<double> values = Tensor::random({view.storage}, drawn, input.id).values();
+    arguments.emplace_back(Tensor::fromValues({view.storage}, values, input.dtype)
+                               .asStrided(input.numbers, view.strides, view.offset));
+  }
+  return arguments;
+}
+
+std::vector<std::string> Builder::argumentCode() const {
+  std::vector<std::string> expressions;
+  for (const Step& input : inputs_) {
+    if (input.action != Action::Input) {
+      expressions.push_back(str(scalarOf(input), input.action == Action::WithScalar ? ".0" : ""));
+      continue;
+    }
+    const View view = viewOf(input);
+    const DataType drawn = isFloating(input.dtype) ? DataType::Int32 : input.dtype;
+    expressions.push_back(str("Tensor::fromValues({", view.storage, "}, Tensor::random({",
+                              view.storage, "}, ", code(drawn), ", ", input.id, ").values(), ",
+                              code(input.dtype), ").asStrided(", braces(input.numbers), ", ",
+                              braces(view.strides), ", ", view.offset, ")"));
+  }
+  return expressions;
+}
+
+}  // namespace fusewright::fuzz

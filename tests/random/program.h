@@ -1,0 +1,85 @@
+// A fusion, its arguments and its schedule as plain data, so that it can be shrunk and printed.
+#pragma once
+
+#include <vector>
+
+#include "base/opcode.h"
+#include "base/tensor.h"
+
+namespace fusewright::fuzz {
+
+// Each is one call of the public API. The comments say what `option` and `numbers` hold.
+enum class Action : uint8_t {
+  Input,       // Layout; sizes
+  Full,        // the value; sizes
+  Iota,        // the start; {length}
+  Pointwise,   // Opcode; {} or {a last, constant operand}
+  WithScalar,  // Opcode; {the value of a real scalar input}
+  Set,
+  Cast,
+  Unsqueeze,  // axis
+  Squeeze,    // axis
+  Expand,     // -; sizes
+  Permute,    // -; order
+  Reshape,    // -; sizes
+  Flatten,    // the first of two axes
+  Flip,       // axis
+  Slice,      // axis; {start, stop, step}
+  Pad,        // the value; widths
+  Cat,        // axis
+  WrapIndex,  // axis: brings the second tensor into the range of that axis of the first
+  Gather,     // axis
+  IndexSelect,
+  Reduce,   // Reduction; axes
+  Sibling,  // which result of the operation
+  Output,
+  StridedOutput,  // -; strides
+  Update,
+  CutAfter,
+
+  Split,          // 1 for an inner split; {axis, factor}
+  SplitByScalar,  // the same, with the factor as a scalar input
+  Merge,          // -; {outer, inner}
+  Reorder,        // -; {from, to}
+  Parallelize,    // ParallelType; {axis}
+  RFactor,        // -; axes
+  CacheAfter,
+  CacheBefore,
+  Fold,
+  InlineAt,   // 1 for best effort; {position}
+  ComputeAt,  // the same
+  InlineAllAt,
+  InlineMost,
+  TransformAllLike,
+  ParallelizeAllLike,
+  SetMemoryType,  // MemoryType
+  InferMemoryTypes,
+  PromoteReuse,
+};
+
+// Only the first two are declared contiguous.
+enum class Layout : uint8_t { Contiguous, Misaligned, Dense, Transposed, Sliced, Expanded };
+
+enum class Reduction : uint8_t { Sum, Max, Min, ArgMax, ArgMin, Any, Prod, Mean, Welford };
+
+struct Step {
+  Action action;
+  std::vector<int> tensors;  // the ids of the steps that gave them
+  int64_t option = 0;
+  Shape numbers;
+  DataType dtype = DataType::Float;
+  uint64_t symbolic_axes = 0;  // of an input, a bit each
+  int id = 0;
+};
+
+enum class Mode : uint8_t { Hand, Automatic };
+
+struct Program {
+  Mode mode = Mode::Hand;
+  uint64_t seed = 0;
+  bool specialized = true;  // whether lowering sees the arguments
+  std::vector<Step> graph;
+  std::vector<Step> schedule;
+};
+
+}  // namespace fusewright::fuzz
