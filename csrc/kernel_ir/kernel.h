@@ -49,6 +49,7 @@ struct Buffer {
   std::optional<size_t> output;
   bool crosses_blocks = false;  // read by a block other than the one that wrote it
 
+  bool is_scratch = false;  // made by lowering, so the user cannot name it
   bool promote_reuse = false;
   int alignment = 1;              // bytes, enough for the widest access of it and its guests
   std::optional<BufferId> alias;  // the host whose storage it uses

@@ -120,10 +120,6 @@ std::string toString(const LaunchConfig& config) {
 }
 
 LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const Target& target) {
-  checkAssumptions(kernel.assumptions, bindings);
-  FW_CHECK(
-      kernel.index_type == DataType::Int64 || indicesFitInt32(kernel, bindings),
-      "the kernel has 32-bit indices, which these arguments overflow; lower it again for them");
   LaunchConfig config{.shared_bytes = evaluate(kernel.shared_bytes, bindings)};
   for (size_t i = 0; i < kLaunchTypes.size(); ++i) {
     const ParallelType type = kLaunchTypes.at(i);
@@ -143,6 +139,10 @@ LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const 
                             largestBuffers(kernel, MemoryType::Shared, bindings),
                             ". Split them over blocks, or inline them more deeply"));
   }
+  checkAssumptions(kernel.assumptions, bindings);
+  FW_CHECK(
+      kernel.index_type == DataType::Int64 || indicesFitInt32(kernel, bindings),
+      "the kernel has 32-bit indices, which these arguments overflow; lower it again for them");
   int64_t local_bytes = 0;
   for (const Buffer& buffer : kernel.buffers) {
     if (buffer.memory == MemoryType::Local && !buffer.alias) {

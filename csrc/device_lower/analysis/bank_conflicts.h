@@ -1,0 +1,11 @@
+// How many passes a warp's shared-memory access takes.
+#pragma once
+
+#include "device_lower/analysis/outline.h"
+
+namespace fusewright {
+
+// For the first warp of the first block, with every loop index 0. 1 is conflict-free.
+int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings& arguments);
+
+}  // namespace fusewright

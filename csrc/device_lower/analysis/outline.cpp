@@ -1,0 +1,164 @@
+#include "device_lower/analysis/outline.h"
+
+#include <algorithm>
+
+#include "device_lower/pass_context.h"
+
+namespace fusewright {
+namespace {
+
+bool holdsBarrier(const kir::Body& body) {
+  bool found = false;
+  kir::forEachStmt(body, [&](const kir::Stmt& stmt) { found |= stmt.as<kir::Sync>() != nullptr; });
+  return found;
+}
+
+bool holdsBarrier(const kir::If& branch) {
+  return holdsBarrier(branch.body) || holdsBarrier(branch.otherwise);
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(Outline& outline) : outline_(outline) {
+    for (const Assumption& assumption : outline.kernel.assumptions) {
+      if (assumption.answer && !assumption.condition.is_equality)
+        assumed_.assume(assumption.condition);
+    }
+  }
+
+  void openScope(Scope scope, const kir::Body& body, const Guard& guard) {
+    const size_t id = outline_.scopes.size();
+    const int end = scope.span.last;
+    outline_.scopes.push_back(std::move(scope));
+    walk(body, id, guard, true);
+    if (id == 0 || outline_.scopes[id].index) outline_.scopes[id].gaps.push_back(end);
+  }
+
+ private:
+  // `is_open`: every thread that is in the scope gets here.
+  void walk(const kir::Body& body, size_t scope, const Guard& guard, bool is_open) {
+    for (const kir::Stmt& stmt : body) {
+      const auto* loop = stmt.as<kir::For>();
+      if (is_open) outline_.scopes[scope].gaps.push_back(stmt.position);
+      if (loop != nullptr && loop->isTrivial()) {
+        walk(loop->body, scope, guard, is_open);
+      } else if (loop != nullptr) {
+        openScope({scope,
+                   {stmt.position, stmt.end_position},
+                   assumed_.proves(atMost(1, loop->extent)),
+                   loop->index,
+                   loop->extent},
+                  loop->body, guard);
+      } else if (const auto* branch = stmt.as<kir::If>()) {
+        const bool is_scope = holdsBarrier(*branch);
+        for (const kir::Body* side : {&branch->body, &branch->otherwise}) {
+          if (side->empty()) continue;
+          const Guard known = side == &branch->body ? both(guard, branch->guard) : guard;
+          if (is_scope) {
+            openScope({scope, {side->front().position, side->back().end_position}, false}, *side,
+                      known);
+          } else {
+            walk(*side, scope, known, false);
+          }
+        }
+      } else if (const auto* sync = stmt.as<kir::Sync>()) {
+        outline_.barriers.push_back({stmt.position, scope, sync->scope});
+      } else if (const auto* allocation = stmt.as<kir::Allocate>()) {
+        outline_.home_of[allocation->buffer] = scope;
+      }
+      for (kir::Effect& effect : kir::effectsOf(stmt)) {
+        outline_.sites_of[effect.access.buffer].push_back(outline_.sites.size());
+        outline_.sites.push_back({std::move(effect.access), effect.writes,
+                                  both(guard, effect.guard), stmt.position, scope});
+      }
+    }
+  }
+
+  Outline& outline_;
+  Facts assumed_;
+};
+
+// `stmt` under one side of a branch, with the branch pushed down to single statements.
+kir::Stmt under(const Guard& guard, bool where_true, kir::Stmt stmt) {
+  if (stmt.as<kir::Allocate>() != nullptr) return stmt;
+  if (auto* loop = stmt.as<kir::For>()) {
+    for (kir::Stmt& inner : loop->body) inner = under(guard, where_true, std::move(inner));
+    return stmt;
+  }
+  kir::If branch{guard};
+  (where_true ? branch.body : branch.otherwise).push_back(std::move(stmt));
+  return {std::move(branch)};
+}
+
+}  // namespace
+
+Outline::Outline(const kir::Kernel& kernel)
+    : kernel(kernel), sites_of(kernel.buffers.size()), home_of(kernel.buffers.size()) {
+  int end = 0;
+  kir::forEachStmt(kernel.body,
+                   [&](const kir::Stmt& stmt) { end = std::max(end, stmt.end_position + 1); });
+  Surveyor(*this).openScope({.span = {0, end}}, kernel.body, {});
+}
+
+size_t Outline::commonScope(size_t a, size_t b) const {
+  while (a != b) {
+    size_t& deeper = a > b ? a : b;
+    deeper = scopes[deeper].parent;
+  }
+  return a;
+}
+
+bool Outline::isSure(const Barrier& barrier) const {
+  size_t scope = barrier.scope;
+  while (scope != 0 && scopes[scope].is_sure) scope = scopes[scope].parent;
+  return scope == 0;
+}
+
+Facts Outline::factsAt(const Site& site) const {
+  Facts facts = launchFacts(kernel);
+  for (size_t scope = site.scope; scope != 0; scope = scopes[scope].parent) {
+    if (const std::optional<Expr>& index = scopes[scope].index)
+      facts.bound(*index, scopes[scope].extent);
+  }
+  facts.assume(site.guard);
+  return facts;
+}
+
+void openBranches(kir::Body& body) {
+  kir::forEachBody(body, [](kir::Body& list) {
+    kir::Body opened;
+    for (kir::Stmt& stmt : list) {
+      auto* branch = stmt.as<kir::If>();
+      if (branch == nullptr || holdsBarrier(*branch)) {
+        opened.push_back(std::move(stmt));
+        continue;
+      }
+      for (kir::Stmt& inner : branch->body)
+        opened.push_back(under(branch->guard, true, std::move(inner)));
+      for (kir::Stmt& inner : branch->otherwise)
+        opened.push_back(under(branch->guard, false, std::move(inner)));
+    }
+    list = std::move(opened);
+  });
+}
+
+void insertPlanned(kir::Kernel& kernel, const std::vector<PlannedBarrier>& planned) {
+  if (planned.empty()) return;
+  const auto appendThoseAt = [&](int position, kir::Body& body) {
+    for (const PlannedBarrier& barrier : planned) {
+      if (barrier.place.position == position) body.push_back({barrier.sync});
+    }
+  };
+  kir::forEachBody(kernel.body, [&](kir::Body& list) {
+    kir::Body result;
+    for (kir::Stmt& stmt : list) {
+      appendThoseAt(stmt.position, result);
+      if (auto* loop = stmt.as<kir::For>()) appendThoseAt(stmt.end_position, loop->body);
+      result.push_back(std::move(stmt));
+    }
+    list = std::move(result);
+  });
+  kir::number(kernel.body);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,81 @@
+#include "device_lower/analysis/ownership.h"
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+// offset == slot * index + rest
+struct Digit {
+  Expr slot;
+  Expr rest;
+  int64_t width;
+  const Facts* facts;
+};
+
+std::optional<Digit> digitOf(const kir::Kernel& kernel, const Site& site, const Facts& facts,
+                             const Expr& index) {
+  const int64_t element = sizeOf(kernel.buffers[site.access.buffer].dtype);
+  const auto [slot, rest] = divideTerms(facts.simplify(site.access.index) * element, index);
+  if (slot == 0 || slot.varies() || rest.contains(index)) return std::nullopt;
+  return Digit{slot, rest, element * site.access.width, &facts};
+}
+
+// The slots of all the values that the index can take, and the strides of the other indices.
+void suggestPeriods(const Digit& digit, const Expr& index, std::vector<Expr>& periods) {
+  const auto suggest = [&](const Expr& period) {
+    if (period != 0 && !period.varies() && std::ranges::count(periods, period) == 0)
+      periods.push_back(period);
+  };
+  for (const Expr& known : digit.facts->nonNegatives()) {
+    if (known.contains(index)) suggest(digit.slot * (known + index + 1));
+  }
+  if (const Expr* extent = digit.facts->extentOf(index)) suggest(digit.slot * *extent);
+  for (const Expr& other : symbolsOf(digit.rest)) {
+    if (other.varies()) suggest(divideTerms(digit.rest, other).quotient);
+  }
+}
+
+bool fitsPeriod(const Digit& digit, const Expr& index, const Expr& period) {
+  const Expr within = divideTerms(digit.rest, period).rest;
+  return digit.facts->provesWithin(within, digit.slot - digit.width + 1) &&
+         digit.facts->proves(atMost(digit.slot * index + within + digit.width, period));
+}
+
+}  // namespace
+
+const Facts& Ownership::factsAt(size_t site) const {
+  std::optional<Facts>& facts = facts_[site];
+  if (!facts) facts = outline_.factsAt(outline_.sites[site]);
+  return *facts;
+}
+
+std::optional<Expr> Ownership::period(size_t a, size_t b, const Expr& index) const {
+  const auto isPinned = [&](size_t site) { return factsAt(site).proves(atMost(index, 0)); };
+  if (isPinned(a) && isPinned(b)) return 1;
+  const std::optional<Digit> first = digitOf(outline_.kernel, outline_.sites[a], factsAt(a), index);
+  const std::optional<Digit> second =
+      digitOf(outline_.kernel, outline_.sites[b], factsAt(b), index);
+  if (!first || !second || first->slot != second->slot) return std::nullopt;
+  std::vector<Expr> candidates;
+  suggestPeriods(*first, index, candidates);
+  suggestPeriods(*second, index, candidates);
+  for (const Expr& candidate : candidates) {
+    if (fitsPeriod(*first, index, candidate) && fitsPeriod(*second, index, candidate))
+      return candidate;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::vector<Expr>> Ownership::threadPeriods(size_t a, size_t b) const {
+  std::vector<Expr> periods;
+  for (const ParallelType type : kThreadTypes) {
+    if (outline_.kernel.launch[type] == 1) continue;
+    const std::optional<Expr> found = period(a, b, kir::launchIndex(type));
+    if (!found) return std::nullopt;
+    periods.push_back(*found);
+  }
+  return periods;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,123 @@
+#include "device_lower/front/build_kernel.h"
+
+#include <algorithm>
+#include <queue>
+
+#include "base/error.h"
+#include "device_lower/front/legality.h"
+#include "device_lower/front/statements.h"
+
+namespace fusewright {
+namespace {
+
+using Operations = std::vector<const Operation*>;
+
+void append(kir::Body& body, kir::Body& more) {
+  std::ranges::move(more, std::back_inserter(body));
+  more.clear();
+}
+
+class NestWriter {
+ public:
+  explicit NestWriter(const Frame& frame) : frame_(frame) {
+    for (const Operation* operation : frame.nests.operations())
+      code_.emplace(operation, generate(frame, *operation));
+  }
+
+  // `operations` share their first `depth` loops, and are in the order of their definition.
+  kir::Body write(const Operations& operations, size_t depth) {
+    kir::Body body;
+    for (const Operations& group : groupsInOrder(operations, depth)) {
+      const auto forEachStartingHere = [&](const auto& visit) {
+        for (const Operation* operation : group) {
+          if (placement(operation).shared == depth) visit(code_.at(operation));
+        }
+      };
+      forEachStartingHere([&](OperationCode& code) { append(body, code.before); });
+      if (const auto& levels = placement(group[0]).levels; depth < levels.size()) {
+        kir::For loop = frame_.loops.loop(levels[depth].loop);
+        loop.body = write(group, depth + 1);
+        body.push_back({std::move(loop)});
+      } else {
+        body.push_back(std::move(code_.at(group[0]).inner));
+      }
+      forEachStartingHere([&](OperationCode& code) { append(body, code.after); });
+    }
+    return body;
+  }
+
+ private:
+  const LoopNests::Placement& placement(const Operation* operation) const {
+    return frame_.nests.placementOf(operation);
+  }
+
+  // One group for each loop at `depth`, and one for each operation that has none. Where dependences
+  // leave a choice, a group stands where its last member was defined.
+  std::vector<Operations> groupsInOrder(const Operations& operations, size_t depth) const {
+    std::vector<Operations> groups;
+    std::vector<size_t> last_member;
+    std::unordered_map<LoopNests::LoopId, size_t> group_of_loop;
+    std::unordered_map<const Operation*, size_t> group_of;
+    for (size_t i = 0; i < operations.size(); ++i) {
+      const auto& levels = placement(operations[i]).levels;
+      const size_t group =
+          depth < levels.size()
+              ? group_of_loop
+                    .emplace(frame_.nests.representative(levels[depth].loop), groups.size())
+                    .first->second
+              : groups.size();
+      groups.resize(std::max(groups.size(), group + 1));
+      last_member.resize(groups.size());
+      groups[group].push_back(operations[i]);
+      last_member[group] = i;
+      group_of[operations[i]] = group;
+    }
+    std::vector<std::vector<size_t>> followers(groups.size());
+    std::vector<size_t> waiting_for(groups.size());
+    for (const Operation* operation : operations) {
+      for (const LoopNests::Use& use : frame_.nests.usesOf(operation)) {
+        const auto reader = group_of.find(use.reader);
+        if (reader == group_of.end() || reader->second == group_of.at(operation)) continue;
+        followers[group_of.at(operation)].push_back(reader->second);
+        ++waiting_for[reader->second];
+      }
+    }
+    const auto later = [&](size_t a, size_t b) { return last_member[a] > last_member[b]; };
+    std::priority_queue<size_t, std::vector<size_t>, decltype(later)> ready(later);
+    for (size_t group = 0; group < groups.size(); ++group) {
+      if (waiting_for[group] == 0) ready.push(group);
+    }
+    std::vector<Operations> ordered;
+    while (!ready.empty()) {
+      const size_t group = ready.top();
+      ready.pop();
+      ordered.push_back(std::move(groups[group]));
+      for (const size_t follower : followers[group]) {
+        if (--waiting_for[follower] == 0) ready.push(follower);
+      }
+    }
+    FW_ASSERT(ordered.size() == groups.size(), "the loop nests have no valid order");
+    return ordered;
+  }
+
+  const Frame& frame_;
+  std::unordered_map<const Operation*, OperationCode> code_;
+};
+
+}  // namespace
+
+kir::Kernel buildKernel(const Fusion& fusion, PassContext& context) {
+  kir::Kernel kernel{.signature = fusion.signature()};
+  const LoopNests nests = LoopNests::ofSchedule(fusion);
+  checkSchedule(fusion, nests);
+  const LoopTable loops(nests, context.options.target, context.assumptions);
+  kernel.launch = loops.launch();
+  const Precision precision(fusion);
+  const Storage storage(fusion, nests, loops, precision, context.assumptions, kernel);
+  askAboutSplits(nests, context.assumptions);
+  const Frame frame{fusion, nests, loops, storage, precision, kernel, context.assumptions};
+  kernel.body = NestWriter(frame).write({nests.operations().begin(), nests.operations().end()}, 0);
+  return kernel;
+}
+
+}  // namespace fusewright

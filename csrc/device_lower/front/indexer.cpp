@@ -1,0 +1,198 @@
+#include "device_lower/front/indexer.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "device_lower/pass_context.h"
+
+namespace fusewright {
+namespace {
+
+Condition dividesEvenly(const Transform& split, const AxisForms& forms) {
+  const bool is_inner = split.kind == Transform::Kind::InnerSplit;
+  return multipleOf(forms.extent(split.whole), forms.extent(is_inner ? split.inner : split.outer));
+}
+
+}  // namespace
+
+void askAboutSplits(const LoopNests& nests, Assumptions& assumptions) {
+  for (const Operation* operation : nests.operations()) {
+    const LoopNests::Placement& placement = nests.placementOf(operation);
+    Axes on_blocks;
+    const IterDomain* vector = nullptr;
+    for (IterDomain* axis : operation->domain.loop()) {
+      const auto level = std::ranges::find(placement.levels, axis, &LoopNests::Level::axis);
+      if (level == placement.levels.end()) continue;
+      if (isBlock(nests.loop(level->loop).type)) on_blocks.push_back(axis);
+      if (isVector(nests.loop(level->loop).type)) vector = axis;
+    }
+    on_blocks = operation->domain.ancestry(on_blocks);
+    // Whether the last block is full is not asked: it would double the kernels for one comparison.
+    for (const Transform& split : operation->domain.transforms()) {
+      if (!split.isSplit() || split.whole->isBroadcast()) continue;
+      if (split.inner != vector && std::ranges::count(on_blocks, split.whole) > 0) continue;
+      if (!assumptions.ask(dividesEvenly(split, placement.forms),
+                           "drop a guard of " + operation->outputs[0]->name()))
+        break;
+    }
+  }
+}
+
+Indexer::Indexer(const Frame& frame, const Operation& operation, Extent extent)
+    : frame_(frame),
+      operation_(operation),
+      placement_(frame.nests.placementOf(&operation)),
+      facts_(launchFacts(frame.kernel)) {
+  decode(extent);
+  const auto remember = [&](const IterDomain* axis) {
+    const Expr* form = placement_.forms.form(axis);
+    if (form != nullptr && positions_.contains(axis) && !form->asConstant())
+      by_form_[*form] = positions_.at(axis);
+  };
+  for (size_t i = 0; i < operation.domain.root().size(); ++i) {
+    const IterDomain* root = operation.domain.root()[i];
+    if (!root->isBroadcast() && positions_.contains(root))
+      by_coordinate_[coordinate(i)] = positions_.at(root);
+    remember(root);
+  }
+  // Of axes with one form, the nearest to the loops has the simplest position.
+  for (const Transform& transform : operation.domain.transforms()) {
+    for (const IterDomain* axis : {transform.outer, transform.inner, transform.whole}) {
+      if (transform.consumes(axis) && !axis->isBroadcast()) continue;
+      remember(axis);
+    }
+  }
+}
+
+void Indexer::require(const IterDomain* axis) {
+  const Condition in_range = lessThan(positions_.at(axis), placement_.forms.extent(axis));
+  if (facts_.proves(in_range)) return;
+  addTo(guard_, in_range);
+  facts_.assume(in_range);
+}
+
+// An axis overflows where a launch dimension exceeds it, or where a split rounds its extent up. One
+// guard on an unevenly split axis also covers the overflow of its outer part. Every other overflow
+// is guarded where it starts: a test of the logical axes alone would visit elements twice.
+void Indexer::decode(Extent extent) {
+  const Domain& domain = operation_.domain;
+  const AxisForms& forms = placement_.forms;
+  const auto isDecoded = [&](const IterDomain* axis) {
+    return !axis->isBroadcast() && (extent == Extent::Everything || !axis->isReduction());
+  };
+  const auto isUneven = [&](const Transform& split) {
+    return split.isSplit() && isDecoded(split.whole) &&
+           !frame_.assumptions.known(dividesEvenly(split, forms));
+  };
+  std::unordered_set<const IterDomain*> covered;
+  for (const Transform& split : domain.transforms()) {
+    if (isUneven(split)) covered.insert(split.outer);
+  }
+  const auto mayOverflow = [&](const IterDomain* axis) {
+    if (!covered.contains(axis)) require(axis);
+  };
+
+  for (const LoopNests::Level& level : placement_.levels) {
+    if (level.axis == nullptr || !isDecoded(level.axis)) continue;
+    const kir::For& loop = frame_.loops.loop(level.loop);
+    if (!isLaunch(loop.type)) facts_.bound(loop.index, loop.extent);
+    positions_[level.axis] = facts_.simplify(loop.index);
+    if (isLaunch(loop.type)) mayOverflow(level.axis);
+  }
+  for (const Transform& transform : std::views::reverse(domain.transforms())) {
+    const auto& [kind, whole, outer, inner, factor] = transform;
+    const Expr& stride = forms.extent(inner);
+    if (transform.isSplit()) {
+      if (!isDecoded(whole)) continue;
+      positions_[whole] = facts_.simplify(positions_.at(outer) * stride + positions_.at(inner));
+      if (isUneven(transform)) mayOverflow(whole);
+    } else if (isDecoded(whole) && (extent == Extent::Everything || !outer->isReduction())) {
+      const Expr position = positions_.at(whole);
+      positions_[outer] = facts_.simplify(floorDiv(position, stride));
+      positions_[inner] = facts_.simplify(floorMod(position, stride));
+    }
+  }
+}
+
+Guard Indexer::singleWriter(MemoryType memory, std::span<const ParallelType> types) const {
+  Guard guard;
+  if (memory == MemoryType::Local) return guard;
+  for (const ParallelType type : types) {
+    const LoopNests::Level* level = frame_.nests.levelBoundTo(&operation_, type);
+    const bool is_spread = level != nullptr && !level->axis->isReduction();
+    if (!is_spread && frame_.kernel.launch[type] != 1 &&
+        (isThread(type) || memory == MemoryType::Global)) {
+      addTo(guard, equalTo(kir::launchIndex(type), 0));
+    }
+  }
+  if (memory != MemoryType::Global || types.size() != kLaunchTypes.size()) return guard;
+  for (const Transform& merge : operation_.domain.transforms()) {
+    for (const IterDomain* side : {merge.outer, merge.inner}) {
+      if (!merge.isSplit() && side->isBroadcast() && positions_.contains(side) &&
+          placement_.forms.extent(side) != 1) {
+        addTo(guard, equalTo(positions_.at(side), 0));
+      }
+    }
+  }
+  return guard;
+}
+
+kir::Access Indexer::address(const Layout& layout, const Positions& positions) const {
+  Expr element = 0;
+  for (const auto& [axis, stride] : layout.strides) element = element + positions.at(axis) * stride;
+  return {layout.buffer, facts_.simplify(element)};
+}
+
+kir::Access Indexer::write(const Layout& layout) const { return address(layout, positions_); }
+
+Expr Indexer::index(const Expr& expr) const {
+  return facts_.simplify(substitute(expr, by_coordinate_));
+}
+
+Guard Indexer::index(const Guard& guard) const {
+  return facts_.simplify(substitute(guard, by_coordinate_));
+}
+
+kir::Access Indexer::read(const Read& read) const {
+  const Layout& layout = frame_.storage.layoutOf(read.tensor);
+  const Domain& domain = read.tensor->domain();
+  const auto inStep = [&](const Expr& form) -> std::optional<Expr> {
+    const auto found = by_form_.find(form);
+    return found == by_form_.end() ? std::nullopt : std::optional(found->second);
+  };
+  Positions positions;
+  for (size_t i = 0; i < domain.logical().size(); ++i) {
+    positions[domain.logical()[i]] = substitute(read.coordinates[i], by_coordinate_);
+  }
+  if (read.tensor->getMemoryType() == MemoryType::Global) return address(layout, positions);
+
+  // An axis in step with one of ours takes its position as it is; the others are worked out.
+  Widths widths = frame_.nests.placementOf(read.tensor->definition()).widths;
+  const AxisForms forms(read, placement_.forms, widths);
+  const auto settle = [&](const IterDomain* axis, const auto& workOut) {
+    const std::optional<Expr> known = inStep(*forms.form(axis));
+    positions[axis] = known ? *known : facts_.simplify(workOut());
+  };
+  for (const Transform& transform : domain.transforms()) {
+    if (forms.form(transform.whole) == nullptr) continue;
+    const Expr& stride = forms.extent(transform.inner);
+    if (transform.isSplit()) {
+      if (transform.whole->isBroadcast()) continue;
+      const Expr whole = positions.at(transform.whole);
+      settle(transform.outer, [&] { return floorDiv(whole, stride); });
+      settle(transform.inner, [&] { return floorMod(whole, stride); });
+    } else if (!transform.outer->isReduction() && !transform.whole->isBroadcast()) {
+      for (const IterDomain* side : {transform.outer, transform.inner}) {
+        if (side->isBroadcast()) settle(side, [] { return Expr(0); });
+      }
+      settle(transform.whole, [&] {
+        return positions.at(transform.outer) * stride + positions.at(transform.inner);
+      });
+    }
+  }
+  return address(layout, positions);
+}
+
+}  // namespace fusewright

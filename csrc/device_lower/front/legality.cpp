@@ -1,0 +1,107 @@
+#include "device_lower/front/legality.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+void checkBindings(const Operation& operation, const LoopNests& nests) {
+  const std::vector<LoopNests::Level>& levels = nests.placementOf(&operation).levels;
+  for (const LoopNests::Level& level : levels) {
+    if (level.axis == nullptr) continue;
+    const ParallelType type = nests.loop(level.loop).type;
+    const auto refuse = [&](const auto&... why) {
+      throw ScheduleError(str(describe(operation.outputs[0]), ": ",
+                              describeAxis(operation, level.axis), " ", why...));
+    };
+    if (const auto* first = nests.levelBoundTo(&operation, type);
+        isLaunch(type) && first != &level) {
+      refuse("and ", describeAxis(operation, first->axis), " are both bound to ", type,
+             ", itself or through inlining; merge the two, or bind one of them otherwise");
+    }
+    if (isVector(type) && &level != &levels.back()) {
+      refuse("is vectorized, but is not the innermost; reorder it there");
+    }
+    if (type == ParallelType::Vectorize && operation.kind != Operation::Kind::Move &&
+        operation.kind != Operation::Kind::Gather) {
+      refuse("is vectorized, but ", operation.name,
+             " is not a copy; vectorize a copy made by cacheAfter or cacheBefore");
+    }
+  }
+}
+
+void checkExchanges(const Operation& producer, const LoopNests& nests) {
+  for (const LoopNests::Use& use : nests.usesOf(&producer)) {
+    const TensorView* tensor = use.read.tensor;
+    if (tensor->getMemoryType() == MemoryType::Global) continue;
+    const std::optional<LoopNests::Exchange> exchange = nests.exchangeOf(use);
+    if (!exchange || exchange->needs <= tensor->getMemoryType()) continue;
+    const bool across_blocks = isBlock(exchange->type);
+    const bool may_fold =
+        producer.kind != Operation::Kind::Reduce && tensor->getMemoryType() == MemoryType::Local;
+    throw ScheduleError(
+        str(describe(tensor), " is in ", tensor->getMemoryType(), " memory, but ",
+            describe(use.reader->outputs[0]), " reads its ", describeAxis(producer, exchange->axis),
+            " across ", across_blocks ? "blocks" : "threads", "; bind both to ", exchange->type,
+            " alike, ", may_fold ? "fold it, " : "", "or call setMemoryType(MemoryType::",
+            across_blocks ? "Global" : "Shared", ") or inferMemoryTypes"));
+  }
+}
+
+bool readsOwnElement(const LoopNests::Use& use) {
+  return use.read.coordinates == ownCoordinates(*use.reader) &&
+         use.reader->kind != Operation::Kind::Reduce &&
+         use.reader->outputs[0]->sizes() == use.read.tensor->sizes();
+}
+
+}  // namespace
+
+std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const LoopNests& nests) {
+  // Those whose element i is computed before element i of the output, by the same thread.
+  std::unordered_set<const Operation*> ahead = {output.tensor->definition()};
+  for (const Operation* operation : std::views::reverse(nests.operations())) {
+    for (const LoopNests::Use& use : nests.usesOf(operation)) {
+      if (ahead.contains(use.reader) && readsOwnElement(use) && !nests.exchangeOf(use))
+        ahead.insert(operation);
+    }
+  }
+  for (const LoopNests::Use& use : nests.usesOf(output.updates->definition())) {
+    const std::string reader = describe(use.reader->outputs[0]);
+    if (!readsOwnElement(use) || !ahead.contains(use.reader))
+      return reader + " may read an element after it is overwritten";
+    const LoopNests::Placement& placement = nests.placementOf(use.reader);
+    const bool repeats =
+        std::ranges::count(placement.levels, nullptr, &LoopNests::Level::axis) > 0 ||
+        std::ranges::any_of(use.reader->domain.transforms(), [&](const Transform& merge) {
+          return !merge.isSplit() &&
+                 ((merge.outer->isBroadcast() && placement.forms.extent(merge.outer) != 1) ||
+                  (merge.inner->isBroadcast() && placement.forms.extent(merge.inner) != 1));
+        });
+    const bool is_replicated =
+        use.reader != output.tensor->definition() &&
+        std::ranges::any_of(kLaunchTypes, [&](ParallelType type) {
+          return nests.uses(type) && nests.levelBoundTo(use.reader, type) == nullptr;
+        });
+    if (repeats || is_replicated) return reader + " reads each element more than once";
+  }
+  return std::nullopt;
+}
+
+void checkSchedule(const Fusion& fusion, const LoopNests& nests) {
+  for (const Operation* operation : nests.operations()) checkBindings(*operation, nests);
+  for (const Operation* operation : nests.operations()) checkExchanges(*operation, nests);
+  for (const Fusion::Output& output : fusion.outputs()) {
+    if (output.updates == nullptr) continue;
+    if (const auto reason = whyUpdateIsUnsafe(output, nests)) {
+      throw ScheduleError(
+          str(describe(output.tensor), " cannot overwrite ", describe(output.updates), ": ",
+              *reason, "; schedule both alike, or use FusionExecutorCache, which adds a copy"));
+    }
+  }
+}
+
+}  // namespace fusewright

@@ -1,0 +1,252 @@
+#include "device_lower/front/statements.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+using kir::Value;
+
+// Builds the value of an operation's operands, expanding folded tensors on the way.
+class ValueBuilder {
+ public:
+  ValueBuilder(const Frame& frame, Indexer& indexer) : frame_(frame), indexer_(indexer) {}
+
+  // `at` gives the operation's coordinates; the value matters only where `valid` holds.
+  Value evaluate(const Operation& operation, Substitution at, const Guard& valid) {
+    const std::vector<Operand>& operands = operation.operands;
+    const DataType type = frame_.precision.storageType(operation.outputs[0]);
+    if (operation.kind == Operation::Kind::Pointwise) {
+      std::vector<Value> values;
+      for (const Operand& each : operands) {
+        const bool is_condition = values.empty() && info(operation.opcode).typing == Typing::Select;
+        values.push_back(kir::cast(operand(each, at, valid),
+                                   is_condition ? DataType::Bool : operation.operand_type));
+      }
+      return kir::cast(kir::apply(operation.opcode, std::move(values),
+                                  frame_.precision.mayApproximate(operation)),
+                       type);
+    }
+    if (operation.kind == Operation::Kind::Gather) {
+      const Expr extent = frame_.fusion.resolve(operation.gather_extent);
+      const Expr position = lookUp(operation, operand(operands[0], at, valid), extent, valid);
+      at[gatheredIndex()] = position;
+      return kir::cast(operand(operands[1], at, both(valid, {lessThan(position, extent)})), type);
+    }
+    const auto piece = [&](const Operand& source) {
+      const Value value = operand(source, at, valid);
+      const bool keeps_type =
+          source.tensor != nullptr && source.tensor->dtype() == operation.outputs[0]->dtype();
+      return kir::cast(keeps_type ? value : kir::cast(value, operation.outputs[0]->dtype()), type);
+    };
+    Value result = piece(operands.back());
+    for (size_t i = operands.size() - 1; i-- > 0;) {
+      result = kir::choose(indexer_.index(validity(operands[i], at)), piece(operands[i]), result);
+    }
+    return result;
+  }
+
+  Value operand(const Operand& source, const Substitution& at, const Guard& valid) {
+    if (source.tensor == nullptr) return scalar(source.scalar, at);
+    Read read{source.tensor};
+    for (const Expr& each : source.map.coordinates) {
+      read.coordinates.push_back(rejoin(substitute(frame_.fusion.resolve(each), at)));
+    }
+    const Guard where = both(valid, validity(source, at));
+    for (const Known& known : known_[read.tensor]) {
+      if (known.coordinates == read.coordinates && known.valid == where) return known.value;
+    }
+    Value value;
+    if (const Operation& definition = *read.tensor->definition(); definition.folded) {
+      value = evaluate(definition, atCoordinates(read.coordinates), where);
+    } else {
+      const kir::Access access = indexer_.read(read);
+      value = kir::load(access, frame_.kernel.buffers[access.buffer].dtype, indexer_.index(where));
+    }
+    known_[read.tensor].push_back({read.coordinates, where, value});
+    return value;
+  }
+
+  std::vector<kir::Lookup> lookups;
+
+ private:
+  struct Known {
+    std::vector<Expr> coordinates;
+    Guard valid;
+    Value value;
+  };
+
+  Guard validity(const Operand& source, const Substitution& at) const {
+    Guard guard = source.map.valid;
+    for (Condition& condition : guard) condition.slack = frame_.fusion.resolve(condition.slack);
+    return substitute(guard, at);
+  }
+
+  Value scalar(const Scalar& source, const Substitution& at) const {
+    if (const Number* number = source.asNumber()) return kir::constant(*number, source.dtype());
+    if (const Expr* expr = source.asExpr()) {
+      return kir::indexValue(indexer_.index(substitute(frame_.fusion.resolve(*expr), at)));
+    }
+    const std::vector<Fusion::Input>& inputs = frame_.fusion.inputs();
+    const auto input = std::ranges::find_if(inputs, [&](const Fusion::Input& each) {
+      const auto* candidate = std::get_if<Scalar>(&each);
+      return candidate != nullptr && candidate->asParameter() != nullptr &&
+             *candidate->asParameter() == *source.asParameter();
+    });
+    return kir::parameter(input - inputs.begin(), source.dtype());
+  }
+
+  Expr lookUp(const Operation& gather, const Value& index, const Expr& extent, const Guard& valid) {
+    std::vector<std::string>& faults = frame_.kernel.faults;
+    const Expr symbol = Expr::symbol(str("g", faults.size()), Expr::Role::Index);
+    lookups.push_back(
+        {symbol, kir::cast(index, DataType::Int64), extent, indexer_.index(valid), faults.size()});
+    faults.push_back(
+        str(gather.name,
+            ": an index is negative, or not below the extent of the axis that it indexes"));
+    indexer_.bound(symbol, extent + 1);
+    return symbol;
+  }
+
+  const Frame& frame_;
+  Indexer& indexer_;
+  std::unordered_map<const TensorView*, std::vector<Known>> known_;
+};
+
+class ReductionCode {
+ public:
+  ReductionCode(const Frame& frame, const Operation& operation)
+      : frame_(frame),
+        operation_(operation),
+        result_(frame, operation, Indexer::Extent::ResultOnly) {}
+
+  void initialize(kir::Body& body) const {
+    for (size_t i = 0; i < operation_.outputs.size(); ++i) {
+      const Layout& layout = frame_.storage.accumulatorOf(operation_.outputs[i]);
+      const kir::Buffer& buffer = frame_.kernel.buffers[layout.buffer];
+      const Value identity =
+          kir::constant(identityOf(operation_.combiner, i, buffer.dtype), buffer.dtype);
+      // Registers are set unguarded, so that idle threads bring the identity to a collective.
+      const Guard guard = buffer.memory == MemoryType::Local
+                              ? Guard{}
+                              : both(result_.guard(), result_.singleWriter(buffer.memory));
+      body.push_back(overResult(guard, kir::assign(result_.write(layout), identity)));
+    }
+  }
+
+  kir::Stmt update() const {
+    Indexer indexer(frame_, operation_, Indexer::Extent::Everything);
+    const MemoryType memory = memoryOf(frame_.storage.accumulatorOf(operation_.outputs[0]));
+    Guard guard = both(indexer.guard(), indexer.singleWriter(memory));
+    if (isStoredGloballyOnly())
+      guard = both(guard, indexer.singleWriter(MemoryType::Global, unreducedBlockTypes()));
+
+    ValueBuilder builder(frame_, indexer);
+    const Substitution at = atCoordinates(ownCoordinates(operation_));
+    kir::Assign assignment;
+    std::vector<Value> total;
+    std::vector<Value> next;
+    for (size_t i = 0; i < operation_.outputs.size(); ++i) {
+      const kir::Access access = indexer.write(frame_.storage.accumulatorOf(operation_.outputs[i]));
+      const DataType type = frame_.kernel.buffers[access.buffer].dtype;
+      assignment.targets.push_back(access);
+      total.push_back(kir::load(access, type));
+      next.push_back(kir::cast(builder.operand(operation_.operands[i], at, {}), type));
+    }
+    assignment.values =
+        kir::combine(operation_.combiner, total, next, frame_.precision.mayApproximate(operation_));
+    assignment.lookups = std::move(builder.lookups);
+    return kir::guarded(std::move(guard), {std::move(assignment)});
+  }
+
+  void finish(kir::Body& body) const {
+    kir::Collective collective{operation_.combiner,
+                               {},
+                               frame_.storage.collectiveTypes(&operation_),
+                               frame_.precision.mayApproximate(operation_)};
+    for (const TensorView* output : operation_.outputs)
+      collective.buffers.push_back(frame_.storage.accumulatorOf(output).buffer);
+    if (!collective.across.empty()) body.push_back({std::move(collective)});
+    for (const TensorView* output : operation_.outputs) {
+      const Layout& from = frame_.storage.accumulatorOf(output);
+      const Layout& to = frame_.storage.layoutOf(output);
+      if (from.buffer == to.buffer) continue;
+      const Value total = kir::load(result_.write(from), frame_.kernel.buffers[from.buffer].dtype);
+      body.push_back(overResult(both(result_.guard(), result_.singleWriter(memoryOf(to))),
+                                kir::assign(result_.write(to), kir::cast(total, output->dtype()))));
+    }
+  }
+
+ private:
+  MemoryType memoryOf(const Layout& layout) const {
+    return frame_.kernel.buffers[layout.buffer].memory;
+  }
+
+  bool isStoredGloballyOnly() const {
+    return std::ranges::count(operation_.outputs, MemoryType::Global, &TensorView::getMemoryType) ==
+           std::ssize(operation_.outputs);
+  }
+
+  std::vector<ParallelType> unreducedBlockTypes() const {
+    std::vector<ParallelType> types(kBlockTypes.begin(), kBlockTypes.end());
+    std::erase_if(types, [&](ParallelType type) {
+      return frame_.nests.levelBoundTo(&operation_, type) != nullptr;
+    });
+    return types;
+  }
+
+  // Within the loops of its own that are not reduced.
+  kir::Stmt overResult(Guard guard, kir::Stmt stmt) const {
+    stmt = kir::guarded(std::move(guard), std::move(stmt));
+    const LoopNests::Placement& placement = frame_.nests.placementOf(&operation_);
+    for (size_t depth = placement.levels.size(); depth-- > placement.shared;) {
+      kir::For loop = frame_.loops.loop(placement.levels[depth].loop);
+      if (placement.levels[depth].axis->isReduction() || isLaunch(loop.type)) continue;
+      if (loop.type == ParallelType::Unswitch) loop.type = ParallelType::Serial;
+      loop.body.push_back(std::move(stmt));
+      stmt = {std::move(loop)};
+    }
+    return stmt;
+  }
+
+  const Frame& frame_;
+  const Operation& operation_;
+  Indexer result_;
+};
+
+kir::Stmt assignment(const Frame& frame, const Operation& operation) {
+  const TensorView* output = operation.outputs[0];
+  Indexer indexer(frame, operation, Indexer::Extent::Everything);
+  const Guard single_writer = indexer.singleWriter(output->getMemoryType());
+  ValueBuilder builder(frame, indexer);
+  const Value value = builder.evaluate(operation, atCoordinates(ownCoordinates(operation)), {});
+  return kir::guarded(
+      both(indexer.guard(), single_writer),
+      {kir::Assign{
+          {indexer.write(frame.storage.layoutOf(output))}, {value}, std::move(builder.lookups)}});
+}
+
+}  // namespace
+
+OperationCode generate(const Frame& frame, const Operation& operation) {
+  OperationCode code;
+  for (const TensorView* output : operation.outputs) {
+    const kir::BufferId own = frame.storage.layoutOf(output).buffer;
+    const kir::BufferId accumulator = frame.storage.accumulatorOf(output).buffer;
+    if (output->getMemoryType() != MemoryType::Global) code.before.push_back({kir::Allocate{own}});
+    if (accumulator != own) code.before.push_back({kir::Allocate{accumulator}});
+  }
+  if (operation.kind != Operation::Kind::Reduce) {
+    code.inner = assignment(frame, operation);
+    return code;
+  }
+  const ReductionCode reduction(frame, operation);
+  reduction.initialize(code.before);
+  code.inner = reduction.update();
+  reduction.finish(code.after);
+  return code;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,48 @@
+// Gives each stored tensor its buffer and its layout.
+#pragma once
+
+#include <unordered_map>
+
+#include "device_lower/front/loop_table.h"
+#include "device_lower/front/precision.h"
+#include "kernel_ir/kernel.h"
+
+namespace fusewright {
+
+// Element `sum of position(axis) * stride` of `buffer`. A global tensor lays out its logical axes.
+// Any other lays out loop axes, less those that are inlined, reduced, or spread over its memory:
+// blocks for shared memory, blocks and threads for registers.
+struct Layout {
+  kir::BufferId buffer;
+  std::vector<std::pair<const IterDomain*, Expr>> strides;
+};
+
+class Storage {
+ public:
+  // Adds the buffers to `kernel`, whose signature and launch are set.
+  Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& loops,
+          const Precision& precision, Assumptions& assumptions, kir::Kernel& kernel);
+
+  const Layout& layoutOf(const TensorView* tensor) const { return layouts_.at(tensor); }
+  // Where a reduction builds the tensor up: in its own buffer, or in registers.
+  const Layout& accumulatorOf(const TensorView* tensor) const;
+  // The launch dimensions that a reduction combines across.
+  std::vector<ParallelType> collectiveTypes(const Operation* operation) const;
+
+ private:
+  void addInputs(const Fusion& fusion, Assumptions& assumptions);
+  void addResult(const Fusion& fusion, const TensorView* tensor, DataType dtype);
+  void addAccumulator(const TensorView* tensor);
+  Layout addGlobal(const TensorView* tensor, const std::vector<Expr>& strides, kir::Buffer buffer);
+  Layout addOnChip(const TensorView* tensor, kir::Buffer buffer);
+  std::vector<LoopNests::Level> storedLevels(const Operation* operation, MemoryType memory) const;
+
+  const LoopNests& nests_;
+  const LoopTable& loops_;
+  kir::Kernel& kernel_;
+  Substitution known_strides_;
+  std::unordered_map<const TensorView*, Layout> layouts_;
+  std::unordered_map<const TensorView*, Layout> accumulators_;
+};
+
+}  // namespace fusewright

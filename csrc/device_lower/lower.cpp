@@ -1,0 +1,106 @@
+#include "device_lower/lower.h"
+
+#include <array>
+#include <chrono>
+
+#include "base/dump.h"
+#include "base/error.h"
+#include "device_lower/front/build_kernel.h"
+#include "device_lower/pass/aliasing.h"
+#include "device_lower/pass/annotate.h"
+#include "device_lower/pass/barriers.h"
+#include "device_lower/pass/collectives.h"
+#include "device_lower/pass/packed_allocator.h"
+#include "device_lower/pass/promote_reuse.h"
+#include "device_lower/pass/stack_allocator.h"
+#include "device_lower/pass/tidy.h"
+#include "device_lower/pass/unswitch.h"
+#include "device_lower/pass/vectorize.h"
+#include "kernel_ir/printer.h"
+#include "kernel_ir/verify.h"
+
+namespace fusewright {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  void (*run)(kir::Kernel&, PassContext&);
+  std::optional<SharedAllocator> only_for = std::nullopt;
+};
+
+constexpr std::array kPasses = {
+    Pass{"vectorize", vectorize},
+    Pass{"collectives", expandCollectives},
+    Pass{"data_flow_barriers", insertBarriers},
+    Pass{"inner_aliases", aliasInner},
+    Pass{"outer_aliases", aliasOuter},
+    Pass{"liveness", annotateBuffers},
+    Pass{"promoted_barriers", insertPromotedBarriers, SharedAllocator::Stack},
+    Pass{"stack_offsets", allocateStack, SharedAllocator::Stack},
+    Pass{"packed_offsets", allocatePacked, SharedAllocator::Packed},
+    Pass{"overlap_barriers", insertBarriers},
+    // Positions are final from here on.
+    Pass{"final_liveness", annotateBuffers},
+    Pass{"unswitch", unswitch},
+    Pass{"tidy", tidy},
+    Pass{"index_type", chooseIndexType},
+};
+
+// Runs, times, dumps and verifies each step.
+class Driver {
+ public:
+  explicit Driver(const LowerOptions& options) : context_{options, Assumptions(options.example)} {}
+
+  PassContext& context() { return context_; }
+
+  kir::Kernel finish(kir::Kernel kernel) {
+    kernel.target = context_.options.target;
+    kernel.shared_allocator = context_.options.shared_allocator;
+    given_ = std::move(kernel.assumptions);
+    stepDone("loop_nests", kernel);
+    for (const Pass& pass : kPasses) {
+      if (pass.only_for && pass.only_for != kernel.shared_allocator) continue;
+      pass.run(kernel, context_);
+      stepDone(pass.name, kernel);
+    }
+    kir::verify(kernel);
+    if (dumpEnabled(Dump::KernelIr)) dump(toString(kernel));
+    return kernel;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void stepDone(std::string_view name, kir::Kernel& kernel) {
+    kernel.assumptions = given_;
+    kernel.assumptions.insert(kernel.assumptions.end(), context_.assumptions.made().begin(),
+                              context_.assumptions.made().end());
+    if (dumps_passes_) {
+      const auto took =
+          std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - step_start_);
+      dump(str("=== after ", name, " (", took.count(), " us)\n", kernel));
+      step_start_ = Clock::now();
+    }
+    if (context_.options.after_pass) context_.options.after_pass(name, kernel);
+  }
+
+  PassContext context_;
+  std::vector<Assumption> given_;
+  bool dumps_passes_ = dumpEnabled(Dump::Passes);
+  Clock::time_point step_start_ = Clock::now();
+};
+
+}  // namespace
+
+kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
+  if (dumpEnabled(Dump::FusionIr)) dump(toString(fusion));
+  if (dumpEnabled(Dump::Schedule)) dump(scheduleToString(fusion));
+  Driver driver(options);
+  return driver.finish(buildKernel(fusion, driver.context()));
+}
+
+kir::Kernel runPasses(kir::Kernel kernel, const LowerOptions& options) {
+  return Driver(options).finish(std::move(kernel));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,11 @@
+#include "device_lower/pass/promote_reuse.h"
+
+#include "device_lower/analysis/promotion.h"
+
+namespace fusewright {
+
+void insertPromotedBarriers(kir::Kernel& kernel, PassContext& /*context*/) {
+  insertPlanned(kernel, promotedBarriers(Outline(kernel)));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,115 @@
+#include "device_lower/pass/unswitch.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace fusewright {
+namespace {
+
+using Loops = std::vector<const kir::For*>;
+
+// A condition that implies `condition` in every iteration of `loops`, if it is monotonic in them.
+std::optional<Condition> atWorst(const Condition& condition, const Loops& loops) {
+  if (condition.is_equality) return std::nullopt;
+  Expr slack = condition.slack;
+  for (const kir::For* loop : std::views::reverse(loops)) {
+    const auto [slope, rest] = divideTerms(slack, loop->index);
+    if (rest.contains(loop->index) || slope.contains(loop->index)) return std::nullopt;
+    if (!slope.plainlyNonNegative() && !(-slope).plainlyNonNegative()) return std::nullopt;
+    slack = slope.plainlyNonNegative() ? rest : rest + slope * (loop->extent - 1);
+  }
+  return atMost(0, slack);
+}
+
+// Moves what it can of the guards in `body` to `lifted`.
+void liftGuards(kir::Body& body, Loops& loops, Guard& lifted) {
+  kir::Body result;
+  for (kir::Stmt& stmt : body) {
+    if (auto* loop = stmt.as<kir::For>()) {
+      if (!loop->isTrivial()) loops.push_back(loop);
+      liftGuards(loop->body, loops, lifted);
+      if (!loop->isTrivial()) loops.pop_back();
+    } else if (auto* branch = stmt.as<kir::If>(); branch != nullptr && branch->otherwise.empty()) {
+      std::erase_if(branch->guard, [&](const Condition& condition) {
+        const std::optional<Condition> worst = atWorst(condition, loops);
+        if (!worst || *worst == Condition{-1}) return false;
+        addTo(lifted, *worst);
+        return true;
+      });
+      if (branch->guard.empty()) {
+        std::ranges::move(branch->body, std::back_inserter(result));
+        continue;
+      }
+    }
+    result.push_back(std::move(stmt));
+  }
+  body = std::move(result);
+}
+
+// Registers that outlive the two copies must be declared ahead of both.
+void takeAllocations(kir::Body& body, kir::Body& allocations) {
+  for (kir::Stmt& stmt : body) {
+    if (auto* loop = stmt.as<kir::For>(); loop != nullptr && loop->isTrivial())
+      takeAllocations(loop->body, allocations);
+    if (stmt.as<kir::Allocate>() != nullptr) allocations.push_back(stmt);
+  }
+  std::erase_if(body, [](const kir::Stmt& stmt) { return stmt.as<kir::Allocate>() != nullptr; });
+}
+
+void appendUnswitched(kir::Body run, const Facts& facts, kir::Body& result) {
+  takeAllocations(run, result);
+  if (run.empty()) return;
+  kir::Body fast = run;
+  Loops loops;
+  Guard lifted;
+  liftGuards(fast, loops, lifted);
+  lifted = facts.simplify(lifted);
+  if (lifted.empty()) {
+    std::ranges::move(fast, std::back_inserter(result));
+    return;
+  }
+  const int first = run.front().position;
+  const int last = run.back().end_position;
+  result.push_back({kir::If{std::move(lifted), std::move(fast), std::move(run)}, first, last});
+}
+
+// Threads may take different copies, so neither can hold a statement that needs them all.
+bool needsAllThreads(const kir::Stmt& stmt) {
+  if (const auto* loop = stmt.as<kir::For>())
+    return std::ranges::any_of(loop->body, needsAllThreads);
+  const auto* branch = stmt.as<kir::If>();
+  if (branch == nullptr)
+    return stmt.as<kir::Sync>() != nullptr || stmt.as<kir::Shuffle>() != nullptr;
+  return std::ranges::any_of(branch->body, needsAllThreads) ||
+         std::ranges::any_of(branch->otherwise, needsAllThreads);
+}
+
+void unswitchBody(kir::Body& body, const Facts& facts) {
+  kir::Body result;
+  kir::Body run;
+  for (kir::Stmt& stmt : body) {
+    if (!needsAllThreads(stmt)) {
+      run.push_back(std::move(stmt));
+      continue;
+    }
+    appendUnswitched(std::exchange(run, {}), facts, result);
+    if (auto* loop = stmt.as<kir::For>()) unswitchBody(loop->body, facts);
+    result.push_back(std::move(stmt));
+  }
+  appendUnswitched(std::move(run), facts, result);
+  body = std::move(result);
+}
+
+}  // namespace
+
+void unswitch(kir::Kernel& kernel, PassContext& /*context*/) {
+  const Facts facts = launchFacts(kernel);
+  kir::forEachBody(kernel.body, [&](kir::Body& body) {
+    for (kir::Stmt& stmt : body) {
+      auto* loop = stmt.as<kir::For>();
+      if (loop != nullptr && loop->type == ParallelType::Unswitch) unswitchBody(loop->body, facts);
+    }
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,185 @@
+#include "device_lower/pass/vectorize.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "device_lower/analysis/lanes.h"
+
+namespace fusewright {
+namespace {
+
+using Kind = kir::ValueNode::Kind;
+
+// Widens one guarded assignment to `width` lanes, or says why it cannot.
+class Widener {
+ public:
+  Widener(const kir::Kernel& kernel, const kir::For& loop, int width, Assumptions& assumptions,
+          const std::string& purpose)
+      : kernel_(kernel),
+        width_(width),
+        lane_(Expr::symbol("lane", Expr::Role::Index)),
+        lanes_(lane_, width, assumptions, loop.type == ParallelType::Vectorize, purpose),
+        at_lane_{{loop.index, loop.extent == width ? lane_ : loop.index * width + lane_}} {}
+
+  bool widen(const Guard& guard, const kir::Assign& assignment) {
+    if (assignment.targets.size() != 1) return fail("it is not a copy");
+    for (const kir::Lookup& lookup : assignment.lookups) {
+      for (const Expr& expr : kir::exprsOf({kir::Assign{.lookups = {lookup}}})) {
+        if (expr.contains(at_lane_.begin()->first))
+          return fail("its lanes gather from different places");
+      }
+      // A wide load has no guard of its own, so a faulty index reads the last element instead.
+      if (!lanes_.holds(atMost(1, lookup.extent))) return fail("the gathered axis is empty");
+      clamped_.emplace(lookup.symbol, minOf(lookup.symbol, lookup.extent - 1));
+      in_range_.push_back(lessThan(lookup.symbol, lookup.extent));
+    }
+    assignment_ = &assignment;
+    return widenAccess(assignment.targets[0], target_) &&
+           addPieces(guard, assignment.values[0], {});
+  }
+
+  kir::Body pieces;
+  std::string problem;
+
+ private:
+  bool fail(std::string why) {
+    problem = std::move(why);
+    return false;
+  }
+
+  // A choice between sources becomes one copy for each, the fallback first.
+  bool addPieces(const Guard& guard, const kir::Value& value, std::vector<DataType> casts) {
+    if (value->kind == Kind::Cast) {
+      casts.insert(casts.begin(), value->dtype);
+      return addPieces(guard, value->operands[0], std::move(casts));
+    }
+    if (value->kind == Kind::Choose) {
+      return addPieces(guard, value->operands[1], casts) &&
+             addPieces(both(guard, value->guard), value->operands[0], casts);
+    }
+    kir::Value wide = value;
+    if (value->kind == Kind::Load && casts.size() <= 1) {
+      kir::Access source;
+      if (!widenAccess(value->access, source)) return false;
+      wide = kir::load(source, value->dtype);
+    } else if (value->kind != Kind::Constant) {
+      return fail("it computes its value rather than copying it");
+    }
+    for (const DataType type : casts) wide = kir::cast(wide, type);
+    Guard conditions = both(guard, value->guard);
+    std::erase_if(conditions,
+                  [&](const Condition& each) { return std::ranges::count(in_range_, each) > 0; });
+    Guard uniform;
+    for (const Condition& condition : substitute(conditions, at_lane_)) {
+      const bool is_gathered = substitute(condition.slack, clamped_) != condition.slack;
+      const std::optional<Condition> for_all =
+          is_gathered ? std::nullopt : lanes_.uniform(condition);
+      if (!for_all) return fail(str("a vector could be partly out of range (", condition, ")"));
+      addTo(uniform, *for_all);
+    }
+    if (std::ranges::count(uniform, Condition{-1}) > 0) return true;
+    const bool looks_up = value->kind == Kind::Load;
+    pieces.push_back(kir::guarded(
+        std::move(uniform),
+        {kir::Assign{
+            {target_}, {wide}, looks_up ? assignment_->lookups : std::vector<kir::Lookup>{}}}));
+    return true;
+  }
+
+  bool widenAccess(const kir::Access& scalar, kir::Access& wide) {
+    const kir::Buffer& buffer = kernel_.buffers[scalar.buffer];
+    const int64_t bytes = int64_t{width_} * sizeOf(buffer.dtype);
+    if (buffer.memory != MemoryType::Local && bytes > kMaxVectorBytes) {
+      return fail(str(width_, " elements of ", buffer.name, " are ", bytes,
+                      " bytes, and the most is ", kMaxVectorBytes));
+    }
+    const std::optional<Expr> start =
+        lanes_.alignedStart(substitute(substitute(scalar.index, clamped_), at_lane_));
+    if (!start)
+      return fail(
+          str("its elements of ", buffer.name, " are not consecutive from a multiple of ", width_));
+    const std::optional<size_t> argument =
+        buffer.output ? kernel_.signature.outputs[*buffer.output].updates : buffer.input;
+    if (argument &&
+        !lanes_.holds(multipleOf(kernel_.signature.inputs[*argument].symbol.value_or(0), bytes))) {
+      return fail(str(buffer.name, " is not aligned to ", bytes, " bytes"));
+    }
+    wide = {scalar.buffer, *start, width_};
+    return true;
+  }
+
+  const kir::Kernel& kernel_;
+  int width_;
+  Expr lane_;
+  Lanes lanes_;
+  Substitution at_lane_;
+  Substitution clamped_;
+  Guard in_range_;
+  const kir::Assign* assignment_ = nullptr;
+  kir::Access target_;
+};
+
+// The loop's only statement, if that is an assignment to single elements.
+const kir::Assign* scalarAssignment(const kir::For& loop, Guard& guard) {
+  if (loop.body.size() != 1) return nullptr;
+  const kir::Stmt* stmt = loop.body.data();
+  if (const auto* branch = stmt->as<kir::If>(); branch != nullptr && branch->body.size() == 1) {
+    guard = branch->guard;
+    stmt = branch->body.data();
+  }
+  const auto* assignment = stmt->as<kir::Assign>();
+  return assignment != nullptr && assignment->targets[0].width == 1 ? assignment : nullptr;
+}
+
+void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assumptions) {
+  Guard guard;
+  const kir::Assign* assignment = scalarAssignment(loop, guard);
+  // Kernel IR that was built directly may be wide already.
+  if (assignment == nullptr || loop.extent == 1) return;
+  const kir::Buffer& target = kernel.buffers[assignment->targets[0].buffer];
+  const bool is_required = loop.type == ParallelType::Vectorize;
+  const bool stays_in_registers =
+      std::ranges::all_of(kir::effectsOf({*assignment}), [&](const kir::Effect& effect) {
+        return kernel.buffers[effect.access.buffer].memory == MemoryType::Local;
+      });
+  const int64_t extent = loop.extent.asConstant().value_or(0);
+  std::string problem = "its extent is not 2, 4, 8 or 16";
+  for (int width = kMaxVectorBytes; width > 1 && !stays_in_registers; width /= 2) {
+    if (extent == 0 || (is_required ? extent != width : extent % width != 0)) continue;
+    Widener widener(kernel, loop, width, assumptions, "vectorize " + target.name);
+    if (!widener.widen(guard, *assignment)) {
+      problem = widener.problem;
+      continue;
+    }
+    kir::For vector{loop.index, width, ParallelType::Vectorize, std::move(widener.pieces)};
+    if (extent == width) {
+      loop = std::move(vector);
+    } else {
+      vector.index = Expr::symbol("lane", Expr::Role::Index);
+      loop = {loop.index, extent / width, ParallelType::Unroll, {{std::move(vector)}}};
+    }
+    return;
+  }
+  if (is_required && !stays_in_registers) {
+    throw ScheduleError(str(target.name, target.label.empty() ? "" : str(" '", target.label, "'"),
+                            ": its innermost axis (", extent, ") cannot be vectorized, since ",
+                            problem,
+                            "; use a width that divides the contiguous extent, or TryVectorize"));
+  }
+  loop.type = ParallelType::Unroll;
+}
+
+}  // namespace
+
+void vectorize(kir::Kernel& kernel, PassContext& context) {
+  kir::forEachBody(kernel.body, [&](kir::Body& body) {
+    for (kir::Stmt& stmt : body) {
+      auto* loop = stmt.as<kir::For>();
+      if (loop != nullptr && isVector(loop->type))
+        vectorizeLoop(kernel, *loop, context.assumptions);
+    }
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,254 @@
+#include "ir/loop_nests.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+// Whether a read moves when an axis of this form does.
+bool affects(const Expr& form, const Read& read) {
+  return std::ranges::any_of(symbolsOf(form), [&](const Expr& symbol) {
+    return symbol.varies() && std::ranges::any_of(read.coordinates, [&](const Expr& each) {
+             return each.contains(symbol);
+           });
+  });
+}
+
+// Serial gives way to any other type.
+std::optional<ParallelType> commonType(ParallelType a, ParallelType b) {
+  if (a == b || b == ParallelType::Serial) return a;
+  if (a == ParallelType::Serial) return b;
+  return std::nullopt;
+}
+
+std::string nameOf(const Operation* operation) { return describe(operation->outputs[0]); }
+
+}  // namespace
+
+std::string describeAxis(const Operation& operation, const IterDomain* axis) {
+  const Axes& loop = operation.domain.loop();
+  return str("axis ", std::ranges::find(loop, axis) - loop.begin(), " (", *axis, ")");
+}
+
+LoopNests::LoopNests(const Fusion& fusion) {
+  for (Operation* operation : fusion.operations()) {
+    if (operation->folded || operation->kind == Operation::Kind::Input) continue;
+    operations_.push_back(operation);
+    for (Read& read : readsOf(*operation)) {
+      const Operation* producer = read.tensor->definition();
+      uses_[producer].push_back({operation, std::move(read)});
+    }
+  }
+}
+
+LoopNests LoopNests::ofSchedule(const Fusion& fusion) {
+  LoopNests nests(fusion);
+  for (const Operation* operation : std::views::reverse(nests.operations())) {
+    if (const auto problem = nests.place(*operation, operation->inline_position)) {
+      throw ScheduleError(str(nameOf(operation), " cannot be inlined at ",
+                              operation->inline_position, ": ", *problem));
+    }
+  }
+  return nests;
+}
+
+const std::vector<LoopNests::Use>& LoopNests::usesOf(const Operation* operation) const {
+  static const std::vector<Use> none;
+  const auto found = uses_.find(operation);
+  return found == uses_.end() ? none : found->second;
+}
+
+LoopNests::LoopId LoopNests::representative(LoopId id) const {
+  while (nodes_[id].joined_to != id) id = nodes_[id].joined_to;
+  return id;
+}
+
+std::optional<std::string> LoopNests::match(const Use& use, size_t inline_position, Widths& widths,
+                                            std::vector<Level>& levels) const {
+  const Operation& producer = *use.read.tensor->definition();
+  const Placement& reader = placementOf(use.reader);
+  const AxisForms forms(use.read, reader.forms, widths, inline_position);
+  for (size_t position = 0; position < inline_position; ++position) {
+    const IterDomain* axis = producer.domain.loop()[position];
+    if (axis->isBroadcast()) continue;
+    const auto problem = [&](const auto&... why) {
+      return str("its ", describeAxis(producer, axis), " ", why..., "; inline it at ", position,
+                 " or less");
+    };
+    if (axis->isReduction()) return problem("is reduced, so a consumer would see a partial result");
+    if (isVector(axis->getParallelType())) return problem("is vectorized");
+    while (true) {
+      const Level* next =
+          levels.size() < reader.levels.size() ? &reader.levels[levels.size()] : nullptr;
+      const Expr* form =
+          next != nullptr && next->axis != nullptr ? reader.forms.form(next->axis) : nullptr;
+      const bool in_step = form != nullptr && reader.forms.same(*form, *forms.form(axis));
+      const bool matches =
+          in_step &&
+          (forms.extent(axis) == loop(next->loop).extent ||
+           (isLaunch(axis->getParallelType()) && axis->getParallelType() == loop(next->loop).type));
+      if (next == nullptr || (!matches && form != nullptr && affects(*form, use.read))) {
+        return problem(in_step ? "differs in extent from its counterpart in "
+                               : "does not walk in step with the next loop of ",
+                       nameOf(use.reader),
+                       ", which would read elements that this iteration does not compute. ",
+                       "Transform both alike (computeAt does), or else");
+      }
+      if (isVector(loop(next->loop).type))
+        return problem("would lie within the vectorized loop of ", nameOf(use.reader));
+      if (matches && !commonType(axis->getParallelType(), loop(next->loop).type)) {
+        return problem("would share a loop of ", nameOf(use.reader), " that is bound to ",
+                       loop(next->loop).type);
+      }
+      levels.push_back({representative(next->loop), matches ? axis : nullptr});
+      if (matches) break;
+    }
+  }
+  return std::nullopt;
+}
+
+bool LoopNests::leadsToAnother(LoopId from, const std::vector<LoopId>& loops, size_t depth) const {
+  absl::flat_hash_set<const Operation*> seen(nodes_[from].members.begin(),
+                                             nodes_[from].members.end());
+  std::vector<const Operation*> pending = nodes_[from].members;
+  while (!pending.empty()) {
+    const Operation* operation = pending.back();
+    pending.pop_back();
+    for (const Use& use : usesOf(operation)) {
+      if (!seen.insert(use.reader).second) continue;
+      pending.push_back(use.reader);
+      const std::vector<Level>& levels = placementOf(use.reader).levels;
+      if (depth >= levels.size()) continue;
+      // A loop runs as a whole, so what waits for one of its members waits for all.
+      const LoopId reached = representative(levels[depth].loop);
+      if (std::ranges::count(loops, reached) > 0) return true;
+      for (const Operation* member : nodes_[reached].members) {
+        if (seen.insert(member).second) pending.push_back(member);
+      }
+    }
+  }
+  return false;
+}
+
+std::optional<std::string> LoopNests::checkJoin(
+    const std::vector<std::vector<Level>>& prefixes) const {
+  for (size_t depth = 0; depth < prefixes[0].size(); ++depth) {
+    const Loop& first = loop(prefixes[0][depth].loop);
+    ParallelType type = first.type;
+    std::vector<LoopId> loops;
+    for (const std::vector<Level>& prefix : prefixes) {
+      const Loop& other = loop(prefix[depth].loop);
+      const std::optional<ParallelType> common = commonType(type, other.type);
+      const bool extents_agree =
+          first.extent == other.extent || (isLaunch(first.type) && first.type == other.type);
+      if (!common || !extents_agree) {
+        return str("its consumers differ in the extent or the binding of the loop at axis ", depth,
+                   "; schedule them alike, or inline it less deeply");
+      }
+      type = *common;
+      if (std::ranges::count(loops, prefix[depth].loop) == 0) loops.push_back(prefix[depth].loop);
+    }
+    if (loops.size() > 1 &&
+        std::ranges::any_of(loops, [&](LoopId id) { return leadsToAnother(id, loops, depth); })) {
+      return str("its consumers would share the loop at axis ", depth,
+                 ", but one needs another's whole result, so the loops have no valid order; ",
+                 "inline it less deeply, or inline the tensors between them too");
+    }
+  }
+  return std::nullopt;
+}
+
+void LoopNests::join(LoopId a, LoopId b) {
+  a = representative(a);
+  b = representative(b);
+  if (a == b) return;
+  if (nodes_[a].members.size() < nodes_[b].members.size()) std::swap(a, b);
+  Node& kept = nodes_[a];
+  kept.loop.type = commonType(kept.loop.type, nodes_[b].loop.type).value_or(kept.loop.type);
+  kept.members.insert(kept.members.end(), nodes_[b].members.begin(), nodes_[b].members.end());
+  nodes_[b].joined_to = a;
+}
+
+std::optional<std::string> LoopNests::place(const Operation& operation, size_t inline_position) {
+  const std::vector<Use>& uses = usesOf(&operation);
+  if (uses.empty()) inline_position = 0;
+  Widths widths;
+  std::vector<std::vector<Level>> prefixes;
+  for (const Use& use : uses) {
+    if (inline_position == 0) break;
+    Widths needed;
+    if (auto problem = match(use, inline_position, needed, prefixes.emplace_back())) return problem;
+    if (prefixes.size() == 1) widths = needed;
+    if (needed != widths ||
+        !std::ranges::equal(prefixes.back(), prefixes[0], {}, &Level::axis, &Level::axis)) {
+      return str(nameOf(uses[0].reader), " and ", nameOf(use.reader),
+                 " read it in different loops up to axis ", inline_position - 1,
+                 "; schedule them alike, or inline it less deeply");
+    }
+  }
+  Placement placement{.widths = widths, .forms = AxisForms(operation, widths)};
+  if (!prefixes.empty()) {
+    if (auto problem = checkJoin(prefixes)) return problem;
+    placement.levels = prefixes[0];
+    placement.shared = placement.levels.size();
+  }
+  for (size_t depth = 0; depth < placement.shared; ++depth) {
+    const auto& [id, axis] = placement.levels[depth];
+    for (const std::vector<Level>& prefix : prefixes) join(id, prefix[depth].loop);
+    ParallelType& type = nodes_[representative(id)].loop.type;
+    if (axis != nullptr) type = commonType(type, axis->getParallelType()).value_or(type);
+  }
+  for (const IterDomain* axis : operation.domain.loop() | std::views::drop(inline_position)) {
+    if (axis->isBroadcast()) continue;
+    placement.levels.push_back({nodes_.size(), axis});
+    nodes_.push_back({{placement.forms.extent(axis), axis->getParallelType()}, nodes_.size()});
+  }
+  for (const Level& level : placement.levels)
+    nodes_[representative(level.loop)].members.push_back(&operation);
+  placements_.emplace(&operation, std::move(placement));
+  return std::nullopt;
+}
+
+const LoopNests::Level* LoopNests::levelBoundTo(const Operation* operation,
+                                                ParallelType type) const {
+  for (const Level& level : placementOf(operation).levels) {
+    if (level.axis != nullptr && loop(level.loop).type == type) return &level;
+  }
+  return nullptr;
+}
+
+bool LoopNests::uses(ParallelType type) const {
+  return std::ranges::any_of(nodes_, [&](const Node& node) { return node.loop.type == type; });
+}
+
+std::optional<LoopNests::Exchange> LoopNests::exchangeOf(const Use& use) const {
+  const Operation* producer = use.read.tensor->definition();
+  const AxisForms& reader = placementOf(use.reader).forms;
+  Widths widths = placementOf(producer).widths;
+  const AxisForms forms(use.read, reader, widths);
+  const auto isGlobal = [](const TensorView* tensor) {
+    return tensor->getMemoryType() == MemoryType::Global;
+  };
+  for (const ParallelType type : kLaunchTypes) {
+    const MemoryType needs = isBlock(type) ? MemoryType::Global : MemoryType::Shared;
+    const Level* written = levelBoundTo(producer, type);
+    const Level* read = levelBoundTo(use.reader, type);
+    if (written != nullptr && !written->axis->isReduction()) {
+      if (read == nullptr || !reader.same(*reader.form(read->axis), *forms.form(written->axis))) {
+        return Exchange{needs, type, written->axis};
+      }
+    } else if (isBlock(type) && isGlobal(use.read.tensor) && uses(type)) {
+      // Block 0 stores it. A reader stays there too only if it is global and unbound itself.
+      if (read != nullptr || !std::ranges::all_of(use.reader->outputs, isGlobal))
+        return Exchange{needs, type, nullptr};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,99 @@
+// Which loops surround each operation, once inlining has made some of them shared.
+//
+// Operations are placed consumers first. A producer inlined at p takes its consumers' loops up to
+// the one that walks in step with its axis p - 1, passing through any that it does not depend on.
+// Broadcast axes need no loop, and get none.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/axis_forms.h"
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+class LoopNests {
+ public:
+  using LoopId = size_t;
+
+  struct Loop {
+    Expr extent;
+    ParallelType type;
+  };
+
+  struct Level {
+    LoopId loop;
+    const IterDomain* axis;  // null where the operation does not depend on the loop
+  };
+
+  struct Placement {
+    std::vector<Level> levels;  // outermost first
+    size_t shared = 0;          // how many of them the consumers are in too
+    Widths widths;
+    AxisForms forms;
+  };
+
+  struct Use {
+    const Operation* reader;
+    Read read;
+  };
+
+  // Places nothing yet.
+  explicit LoopNests(const Fusion& fusion);
+  // Places each operation where its schedule says, or throws a ScheduleError.
+  static LoopNests ofSchedule(const Fusion& fusion);
+
+  // Those that have loops, so neither inputs nor folded ones; producers first.
+  const std::vector<Operation*>& operations() const { return operations_; }
+  // The reads of any of its outputs.
+  const std::vector<Use>& usesOf(const Operation* operation) const;
+
+  // Places an operation whose consumers are placed, or changes nothing and says what is wrong.
+  std::optional<std::string> place(const Operation& operation, size_t inline_position);
+
+  const Placement& placementOf(const Operation* operation) const {
+    return placements_.at(operation);
+  }
+  // Shared loops have several ids; this is the one that stands for them all.
+  LoopId representative(LoopId id) const;
+  const Loop& loop(LoopId id) const { return nodes_[representative(id)].loop; }
+  // The operation's own level that is bound to `type`, if it has one.
+  const Level* levelBoundTo(const Operation* operation, ParallelType type) const;
+  bool uses(ParallelType type) const;
+
+  // Where an element may be read by a thread other than the one that computed it.
+  struct Exchange {
+    MemoryType needs;  // Shared across threads, Global across blocks
+    ParallelType type;
+    const IterDomain* axis;  // the producer's; null if one thread stores it for all the others
+  };
+  // The widest one, or none. All operations must be placed.
+  std::optional<Exchange> exchangeOf(const Use& use) const;
+
+ private:
+  struct Node {
+    Loop loop;
+    LoopId joined_to;
+    std::vector<const Operation*> members;
+  };
+
+  // The reader's levels that the producer would share, each with the producer's axis.
+  std::optional<std::string> match(const Use& use, size_t inline_position, Widths& widths,
+                                   std::vector<Level>& levels) const;
+  std::optional<std::string> checkJoin(const std::vector<std::vector<Level>>& prefixes) const;
+  bool leadsToAnother(LoopId from, const std::vector<LoopId>& loops, size_t depth) const;
+  void join(LoopId a, LoopId b);
+
+  std::vector<Operation*> operations_;
+  std::unordered_map<const Operation*, std::vector<Use>> uses_;
+  std::unordered_map<const Operation*, Placement> placements_;
+  std::vector<Node> nodes_;
+};
+
+// "axis 1 (32 TIDx)"
+std::string describeAxis(const Operation& operation, const IterDomain* axis);
+
+}  // namespace fusewright
