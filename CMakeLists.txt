@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 
 option(FUSEWRIGHT_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEWRIGHT_UNITY_BUILD "Compile each folder of the library as one unit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -61,6 +62,16 @@ target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <m
 target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
                       absl::inlined_vector absl::span absl::strings absl::str_format
                       absl::synchronization cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+
+# A folder's files instantiate the same templates, so together they compile in well under half the
+# time. The price is that their private names must differ.
+set_target_properties(fusewright PROPERTIES UNITY_BUILD ${FUSEWRIGHT_UNITY_BUILD}
+                      UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 
 if(NOT FUSEWRIGHT_BUILD_TESTS)
   return()
