@@ -136,7 +136,9 @@ std::vector<std::string> pictureLines(const MemoryPlan& plan) {
       std::string bar = "[" + buffer.name;
       bar.resize(length, '=');
       bar.back() = ']';
-      row.replace(first, length, bar);
+      for (int64_t i = 0; i < length; ++i) {
+        row[first + i] = bar[i] == '=' && background[first + i] == '|' ? '|' : bar[i];
+      }
     }
     lines.push_back(absl::StrFormat("%7d", address) + (row.empty() ? "" : " " + row));
   }
