@@ -76,8 +76,13 @@ class Checker {
     verdict_.message = error.what();
   }
 
+  // A refusal whose remedy the schedule has already taken is a failure.
   void refuse(const Error& error) {
-    conclude(program_.mode == Mode::Hand ? Outcome::Refused : Outcome::Failed, gist(error), error);
+    const bool remedy_failed =
+        std::string_view(error.what()).find("inferMemoryTypes") != std::string_view::npos &&
+        std::ranges::count(program_.schedule, Action::InferMemoryTypes, &Step::action) > 0;
+    const bool allowed = program_.mode == Mode::Hand && !remedy_failed;
+    conclude(allowed ? Outcome::Refused : Outcome::Failed, gist(error), error);
   }
 
   bool buildGraph() {
