@@ -79,7 +79,7 @@ Code literal(const Number& number, DataType type, Prelude& prelude) {
   if (isHalfType(type)) {
     uint16_t bits = 0;
     storeNumber(&bits, type, value);
-    return {str(prelude.typeName(type), "{", hexadecimal(bits), "} /* ", value, " */")};
+    return {str(prelude.typeName(type), "{", hexadecimal(bits), "} /* ", toString(value), " */")};
   }
   const int64_t integer = toInt64(value);
   if (integer == INT64_MIN) return {"(-9223372036854775807LL - 1)"};

@@ -72,7 +72,8 @@ void DiskCache::store(std::string_view key, std::string_view value) {
   }
 
   // Listing the folder is slow, so it waits until the room that the last trim left is used up.
-  if ((bytes_since_trim_ += contents.size()) > max_bytes_ / 8) {
+  bytes_since_trim_ += contents.size();
+  if (bytes_since_trim_ > max_bytes_ / 8) {
     bytes_since_trim_ = 0;
     trim();
   }

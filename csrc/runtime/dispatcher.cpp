@@ -22,9 +22,8 @@ Key keyOf(const Arguments& arguments, const std::vector<bool>& keyed, const Gpu*
       continue;
     }
     const Tensor& tensor = arguments[i].tensor();
-    const auto address = static_cast<int64_t>(deviceAddress(tensor.data()));
-    key.insert(key.end(), {tensor.rank(), static_cast<int64_t>(tensor.dtype()),
-                           address == 0 ? -1 : address & (kMaxVectorBytes - 1)});
+    const auto misalignment = static_cast<int64_t>(deviceAddress(tensor.data()) % kMaxVectorBytes);
+    key.insert(key.end(), {tensor.rank(), static_cast<int64_t>(tensor.dtype()), misalignment});
     key.insert(key.end(), tensor.sizes().begin(), tensor.sizes().end());
     key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
   }

@@ -39,8 +39,9 @@ std::optional<std::string> findFlaw(const Fusion& fusion, const Arguments& input
     const double error = std::fabs(toDouble(got) - toDouble(wanted));
     const bool is_rounded = isFloating(expected.dtype()) && std::isfinite(error);
     if (is_rounded && tolerance.allows(i, error)) continue;
-    return str("element ", coordinatesOf(i, expected.sizes()), " is ", got, ", but should be ",
-               wanted, is_rounded ? str(" within ", tolerance.at(i)) : "");
+    return str("element ", coordinatesOf(i, expected.sizes()), " is ", toString(got),
+               ", but should be ", toString(wanted),
+               is_rounded ? str(" within ", tolerance.at(i)) : "");
   }
   return std::nullopt;
 }
