@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/data_type.h"
+
 namespace fusewright {
 
 // A type joins in by declaring its own `toString` beside itself.

@@ -32,7 +32,9 @@ void append(std::string& sum, int64_t value, const std::string& factors) {
 
 IndexPrinter::IndexPrinter(Writer& writer, const Signature& signature) : writer_(writer) {
   for (const Signature::Input& input : signature.inputs) {
-    if (!input.is_tensor && input.symbol) scalar_inputs_.insert(*input.symbol);
+    // A size is an index like any other; only an integer of either sign may be a 64-bit value.
+    if (!input.is_tensor && input.symbol && !input.symbol->plainlyNonNegative())
+      scalar_inputs_.insert(*input.symbol);
   }
 }
 

@@ -14,6 +14,8 @@ struct LowerOptions {
   SharedAllocator shared_allocator = SharedAllocator::Packed;
   // Lets Packed add barriers unasked, where they make the kernel fit or raise its occupancy.
   bool automatic_promotion = true;
+  // Keeps FusionExecutorCache from splitting a kernel for speed; it still splits where it must.
+  bool fuse_always = false;
   Target target = {};
   // Example arguments, from bindArguments or bindSizes. The kernel is specialized for them, and
   // lists what it assumed. Without them it is general, and assumes only what it cannot do without.

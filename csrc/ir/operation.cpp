@@ -43,22 +43,34 @@ Operation Operation::withoutGraph() const {
           .opcode = opcode,
           .operand_type = operand_type,
           .combiner = combiner,
-          .gather_extent = gather_extent};
+          .gather_extent = gather_extent,
+          .must_be_exact = must_be_exact};
 }
 
 std::string toString(const Operation& operation) {
   const Fusion& fusion = operation.fusion();
   const auto printOperand = [&](const Operand& operand) {
-    if (operand.tensor == nullptr) return toString(operand.scalar);
+    const std::string where =
+        operand.map.valid.empty() ? "" : " if " + join(operand.map.valid, " && ");
+    if (operand.tensor == nullptr) {
+      const bool is_real =
+          operand.scalar.asNumber() != nullptr && isFloating(operand.scalar.dtype());
+      return str(operand.scalar, is_real ? "f" : "", where);
+    }
     std::vector<Expr> coordinates = operand.map.coordinates;
     if (coordinates == AccessMap::identity(operation.domain.root().size()).coordinates &&
         operand.map.valid.empty()) {
       return operand.tensor->name();
     }
     for (Expr& each : coordinates) each = fusion.resolve(each);
-    return str(operand.tensor->name(), coordinates,
-               operand.map.valid.empty() ? "" : " if " + join(operand.map.valid, " && "));
+    return str(operand.tensor->name(), coordinates, where);
   };
+  std::string details = operation.must_be_exact ? " exactly" : "";
+  if (operation.kind == Operation::Kind::Gather) details = str(" below ", operation.gather_extent);
+  if (operation.kind == Operation::Kind::Pointwise &&
+      operation.operand_type != operation.outputs[0]->dtype()) {
+    details += str(" in ", operation.operand_type);
+  }
   const auto printAxis = [](const IterDomain* axis) {
     return str(axis->isReduction() ? "r:" : "", axis->extent());
   };
@@ -66,7 +78,7 @@ std::string toString(const Operation& operation) {
       join(operation.outputs, ", ",
            [](const TensorView* output) { return str(describe(output), ": ", output->dtype()); }),
       "[", join(operation.domain.root(), ", ", printAxis), "] = ", operation.name, "(",
-      join(operation.operands, ", ", printOperand), ")");
+      join(operation.operands, ", ", printOperand), ")", details);
 }
 
 }  // namespace fusewright

@@ -64,6 +64,7 @@ struct Operation {
   DataType operand_type = DataType::Float;
   Combiner combiner = Combiner::Sum;
   Expr gather_extent;
+  bool must_be_exact = false;  // no approximate instruction, whatever the result ends in
 
   Domain domain;
   size_t inline_position = 0;  // how many outer loop axes it shares with its consumers

@@ -138,6 +138,15 @@ TensorView* TensorView::setMemoryType(MemoryType memory) {
   return this;
 }
 
+TensorView* TensorView::padStorage(int64_t run, int64_t gap) {
+  refuseIf(memory_ != MemoryType::Shared, this, "padStorage is for shared memory, but it is in ",
+           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  refuseIf(run < 1 || gap < 0, this, "cannot leave ", gap, " elements after every ", run,
+           "; use a run of at least 1 and a gap of at least 0");
+  padding_ = {run, gap};
+  return this;
+}
+
 void TensorView::promoteReuse(bool promote) {
   refuseIf(memory_ != MemoryType::Shared, this, "promoteReuse is for shared memory, but it is in ",
            memory_, " memory; call setMemoryType(MemoryType::Shared) first");
@@ -250,6 +259,9 @@ std::string toString(const TensorView* tensor) {
       head, ", ", tensor->getMemoryType(), ", loops [",
       join(tensor->domain().loop(), ", ", [](const IterDomain* axis) { return toString(*axis); }),
       "]", position > 0 ? str(", inlined at ", position) : "",
+      tensor->padding().gap > 0
+          ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
+          : "",
       tensor->shouldPromoteReuse() ? ", promoted" : "");
 }
 

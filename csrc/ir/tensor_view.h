@@ -53,6 +53,14 @@ class TensorView {
   const std::string& memoryNote() const { return memory_note_; }
   void setMemoryNote(std::string note) { memory_note_ = std::move(note); }
 
+  // Leaves a gap of `gap` elements after every `run` in a shared buffer, to avoid bank conflicts.
+  TensorView* padStorage(int64_t run, int64_t gap);
+  struct Padding {
+    int64_t run = 1;
+    int64_t gap = 0;
+  };
+  const Padding& padding() const { return padding_; }
+
   // Asks that later shared buffers take this one's bytes, even at the price of a barrier.
   void promoteReuse(bool promote = true);
   bool shouldPromoteReuse() const { return promote_reuse_; }
@@ -89,6 +97,7 @@ class TensorView {
   std::string label_;
   MemoryType memory_ = MemoryType::Local;
   std::string memory_note_;
+  Padding padding_;
   bool promote_reuse_ = false;
 };
 

@@ -80,6 +80,19 @@ class Magnitudes {
   double highest_ = 0;
 };
 
+// The integer inputs that a statement takes as they are, as 64-bit values rather than as indices.
+std::vector<Expr> scalarValuesOf(const Stmt& stmt) {
+  std::vector<Expr> symbols;
+  if (const auto* assignment = stmt.as<Assign>()) {
+    for (const ValueNode* node : nodesOf(assignment->values)) {
+      const bool is_input =
+          node->index.kind() == Expr::Kind::Symbol && !node->index.plainlyNonNegative();
+      if (is_input) symbols.push_back(node->index);
+    }
+  }
+  return symbols;
+}
+
 std::string largestBuffers(const Kernel& kernel, MemoryType memory, const Bindings& bindings) {
   std::vector<std::pair<int64_t, const Buffer*>> sizes;
   for (const Buffer& buffer : kernel.buffers) {
@@ -183,7 +196,10 @@ bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings) {
     }
   });
   forEachStmt(kernel.body, [&](const Stmt& stmt) {
-    for (const Expr& expr : exprsOf(stmt)) magnitudes.of(expr);
+    const std::vector<Expr> values = scalarValuesOf(stmt);
+    std::vector<Expr> exprs = exprsOf(stmt);
+    for (const Expr& value : values) exprs.erase(std::ranges::find(exprs, value));
+    for (const Expr& expr : exprs) magnitudes.of(expr);
   });
   // The margin covers a vector's last lane, and the 1 by which a printed comparison may differ.
   return magnitudes.highest() < std::numeric_limits<int32_t>::max() - kMaxVectorBytes;

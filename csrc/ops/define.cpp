@@ -51,4 +51,36 @@ Expr rowMajorIndex(const std::vector<Expr>& coordinates, const std::vector<Expr>
   return index;
 }
 
+// Keeps apart the runs of axes that a reshape does not mix, so that their indices stay simple.
+std::vector<Expr> reshapeCoordinates(const std::vector<Expr>& from, const std::vector<Expr>& to) {
+  std::vector<Expr> coordinates(from.size(), 0);
+  const auto regroup = [&](size_t from_begin, size_t from_end, size_t to_begin, size_t to_end) {
+    Expr index = 0;
+    for (size_t k = to_begin; k < to_end; ++k) {
+      if (to[k] != 1) index = index * to[k] + coordinate(k);
+    }
+    while (from_begin < from_end && from[from_begin] == 1) ++from_begin;
+    for (size_t i = from_end; i-- > from_begin;) {
+      coordinates[i] = i == from_begin ? index : floorMod(index, from[i]);
+      index = floorDiv(index, from[i]);
+    }
+  };
+  size_t from_done = 0;
+  size_t to_done = 0;
+  for (size_t i = 1; i < from.size(); ++i) {
+    const Expr tail = productOf({from.begin() + static_cast<ptrdiff_t>(i), from.end()});
+    const Expr head = productOf({from.begin(), from.begin() + static_cast<ptrdiff_t>(i)});
+    for (size_t k = to_done + 1; k < to.size() && tail != 0 && head != 0; ++k) {
+      const auto cut = to.begin() + static_cast<ptrdiff_t>(k);
+      if (productOf({cut, to.end()}) != tail && productOf({to.begin(), cut}) != head) continue;
+      regroup(from_done, i, to_done, k);
+      from_done = i;
+      to_done = k;
+      break;
+    }
+  }
+  regroup(from_done, from.size(), to_done, to.size());
+  return coordinates;
+}
+
 }  // namespace fusewright

@@ -24,4 +24,7 @@ DataType promoteTypes(DataType a, DataType b);
 // The position of `coordinates` among the elements of a row-major tensor of `sizes`.
 Expr rowMajorIndex(const std::vector<Expr>& coordinates, const std::vector<Expr>& sizes);
 
+// The coordinates in a tensor of sizes `from` of the element at coordinate(0), ... of its reshape.
+std::vector<Expr> reshapeCoordinates(const std::vector<Expr>& from, const std::vector<Expr>& to);
+
 }  // namespace fusewright

@@ -17,7 +17,9 @@ ExecutionPlan planOf(KernelPointer kernel) {
   step.outputs.resize(kernel->signature.outputs.size());
   std::iota(step.outputs.begin(), step.outputs.end(), inputs);
   step.kernel = std::move(kernel);
-  return {.slot_count = inputs + step.outputs.size(), .steps = {step}, .outputs = step.outputs};
+  ExecutionPlan plan{.slot_count = inputs + step.outputs.size(), .steps = {step}};
+  for (const size_t slot : step.outputs) plan.outputs.push_back({slot});
+  return plan;
 }
 
 // Any integer may be a split factor or an extent.

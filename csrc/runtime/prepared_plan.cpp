@@ -24,10 +24,22 @@ const Argument& valueOf(size_t slot, const Arguments& arguments,
   return arguments[slot];
 }
 
-Arguments copied(const Inputs& inputs) {
+Tensor viewed(const Tensor& tensor, const ExecutionPlan::Slot& slot) {
+  return slot.view ? tensor.asStrided(slot.view->sizes, slot.view->strides) : tensor;
+}
+
+// As the kernel's signature describes them. A launch needs only their addresses.
+Arguments viewed(const Inputs& inputs, const ExecutionPlan::Step& step) {
   Arguments arguments;
   arguments.reserve(inputs.size());
-  for (const Argument* input : inputs) arguments.push_back(*input);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]->isTensor()) {
+      arguments.emplace_back(
+          viewed(inputs[i]->tensor(), std::get<ExecutionPlan::Slot>(step.inputs[i])));
+    } else {
+      arguments.push_back(*inputs[i]);
+    }
+  }
   return arguments;
 }
 
@@ -82,7 +94,7 @@ std::vector<Bindings> PreparedPlan::bindSteps(const Arguments& arguments) const 
   std::vector<Bindings> bindings;
   for (size_t i = 0; i < steps_.size(); ++i) {
     const Signature& signature = plan_.steps[i].kernel->signature;
-    const Arguments inputs = copied(inputsOf(i, arguments, slots));
+    const Arguments inputs = viewed(inputsOf(i, arguments, slots), plan_.steps[i]);
     const Bindings& bound = bindings.emplace_back(bindArguments(signature, inputs));
     for (size_t k = 0; k < signature.outputs.size(); ++k) {
       const Signature::Output& output = signature.outputs[k];
@@ -107,12 +119,19 @@ std::vector<Tensor> PreparedPlan::runStep(size_t step, const Arguments& argument
   const Inputs inputs = inputsOf(step, arguments, slots);
   const std::optional<Launcher>& launcher = steps_[step].launcher;
   return launcher ? launcher->launch({inputs.data(), inputs.size()}, {*gpu_, stream})
-                  : simulate(kernel, copied(inputs));
+                  : simulate(kernel, viewed(inputs, plan_.steps[step]));
 }
 
 std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, CUstream stream) const {
-  if (steps_.size() == 1 && plan_.steps[0].outputs == plan_.outputs) {
-    return runStep(0, arguments, {}, stream);
+  if (steps_.size() == 1 && std::ranges::equal(plan_.steps[0].outputs, plan_.outputs, {}, {},
+                                               &ExecutionPlan::Slot::index)) {
+    std::vector<Tensor> outputs = runStep(0, arguments, {}, stream);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::optional<ExecutionPlan::View>& view = plan_.outputs[i].view;
+      if (view && (view->sizes != outputs[i].sizes() || view->strides != outputs[i].strides()))
+        outputs[i] = viewed(outputs[i], plan_.outputs[i]);
+    }
+    return outputs;
   }
   Slots slots(plan_.slot_count);
   for (size_t i = 0; i < steps_.size(); ++i) {
@@ -123,7 +142,9 @@ std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, CUstream strea
   }
   std::vector<Tensor> outputs;
   outputs.reserve(plan_.outputs.size());
-  for (size_t slot : plan_.outputs) outputs.push_back(valueOf(slot, arguments, slots).tensor());
+  for (const ExecutionPlan::Slot& slot : plan_.outputs) {
+    outputs.push_back(viewed(valueOf(slot.index, arguments, slots).tensor(), slot));
+  }
   return outputs;
 }
 

@@ -14,10 +14,17 @@ namespace fusewright {
 // Made for particular sizes, strides and alignments. Values live in numbered slots: the fusion's
 // inputs come first, in order.
 struct ExecutionPlan {
-  // A slot's value, or a number that follows from the arguments' sizes.
+  struct View {
+    Shape sizes;
+    Shape strides;
+  };
+  // A slot's value. With a view, it is a tensor of that layout at the same address, within the same
+  // span: a kernel sees memory in the shape of its own loops.
   struct Slot {
     size_t index;
+    std::optional<View> view = std::nullopt;
   };
+  // Or a number that follows from the arguments' sizes.
   using Source = std::variant<Slot, int64_t>;
 
   struct Step {
@@ -31,7 +38,7 @@ struct ExecutionPlan {
 
   size_t slot_count = 0;
   std::vector<Step> steps;
-  std::vector<size_t> outputs;  // the slot of each output of the fusion
+  std::vector<Slot> outputs;  // one for each output of the fusion
   // Each kernel, each cut with its reason, and where each intermediate lives.
   std::string explanation;
 };

@@ -142,7 +142,9 @@ Guard Indexer::singleWriter(MemoryType memory, std::span<const ParallelType> typ
 kir::Access Indexer::address(const Layout& layout, const Positions& positions) const {
   Expr element = 0;
   for (const auto& [axis, stride] : layout.strides) element = element + positions.at(axis) * stride;
-  return {layout.buffer, facts_.simplify(element)};
+  element = facts_.simplify(element);
+  return {layout.buffer,
+          layout.padding.gap > 0 ? facts_.simplify(layout.padded(element)) : element};
 }
 
 kir::Access Indexer::write(const Layout& layout) const { return address(layout, positions_); }

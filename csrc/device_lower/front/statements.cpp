@@ -25,9 +25,10 @@ class ValueBuilder {
         values.push_back(kir::cast(operand(each, at, valid),
                                    is_condition ? DataType::Bool : operation.operand_type));
       }
-      return kir::cast(kir::apply(operation.opcode, std::move(values),
-                                  frame_.precision.mayApproximate(operation)),
-                       type);
+      return kir::cast(
+          kir::apply(operation.opcode, std::move(values),
+                     !operation.must_be_exact && frame_.precision.mayApproximate(operation)),
+          type);
     }
     if (operation.kind == Operation::Kind::Gather) {
       const Expr extent = frame_.fusion.resolve(operation.gather_extent);

@@ -145,6 +145,10 @@ Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
     layout.strides.emplace_back(level.axis, buffer.elements);
     buffer.elements = buffer.elements * extent;
   }
+  if (buffer.memory == MemoryType::Shared && tensor->padding().gap > 0) {
+    layout.padding = tensor->padding();
+    buffer.elements = maxOf(layout.padded(buffer.elements - 1) + 1, 0);
+  }
   if (buffer.elements == 0) buffer.elements = 1;  // CUDA has no empty arrays
   layout.buffer = kernel_.addBuffer(std::move(buffer));
   return layout;

@@ -15,6 +15,11 @@ namespace fusewright {
 struct Layout {
   kir::BufferId buffer;
   std::vector<std::pair<const IterDomain*, Expr>> strides;
+  TensorView::Padding padding;
+
+  Expr padded(const Expr& element) const {
+    return element + floorDiv(element, padding.run) * padding.gap;
+  }
 };
 
 class Storage {

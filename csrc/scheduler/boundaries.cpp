@@ -1,0 +1,124 @@
+#include "scheduler/boundaries.h"
+
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace fusewright {
+namespace {
+
+// Each reshape nests a division in the index; more than this many make the index the bottleneck.
+constexpr int kMostNestedDivisions = 4;
+
+// What computing one element of a tensor would expand to. An operation that is reached through two
+// different movements counts twice.
+struct Expansion {
+  std::vector<size_t> nodes;  // sorted hashes of an operation and the movements above it
+  std::vector<size_t> loads;
+  int divisions = 0;
+  bool is_gatherable = true;  // a gather of it can sink into its loads
+};
+
+Expansion stored(const TensorView* tensor) { return {{tensor->id()}, {tensor->id()}}; }
+
+bool divides(const Expr& expr) {
+  const bool is_division = expr.kind() == Expr::Kind::FloorDiv || expr.kind() == Expr::Kind::Mod;
+  return expr.varies() && (is_division || std::ranges::any_of(expr.operands(), divides));
+}
+
+class BoundaryFinder {
+ public:
+  explicit BoundaryFinder(const Fusion& fusion)
+      : fusion_(fusion), expansions_(fusion.tensorCount()) {}
+
+  Boundaries find() {
+    for (const Operation* operation : fusion_.operations()) {
+      if (operation->kind == Operation::Kind::Gather &&
+          !expansions_[operation->operands[1].tensor->id()].is_gatherable) {
+        cut(operation->operands[1].tensor, str(operation->outputs[0]->name(), " gathers from it"));
+      }
+      Expansion expansion = expand(*operation);
+      while (isTooLarge(expansion) && cutLargestOperand(*operation, expansion))
+        expansion = expand(*operation);
+      const bool is_source =
+          operation->kind == Operation::Kind::Input || operation->kind == Operation::Kind::Reduce;
+      for (const TensorView* output : operation->outputs) {
+        expansions_[output->id()] = is_source ? stored(output) : expansion;
+        if (fusion_.isCutAfter(output) && !output->isFusionInput())
+          cut(output, "the user cut here");
+      }
+    }
+    return std::move(boundaries_);
+  }
+
+ private:
+  static bool isTooLarge(const Expansion& expansion) {
+    return expansion.nodes.size() > kMostNodesInValue ||
+           expansion.loads.size() > kMostLoadsInValue || expansion.divisions > kMostNestedDivisions;
+  }
+
+  void cut(const TensorView* tensor, std::string reason) {
+    boundaries_.emplace(tensor, std::move(reason));
+    expansions_[tensor->id()] = stored(tensor);
+  }
+
+  bool cutLargestOperand(const Operation& operation, const Expansion& whole) {
+    const auto weight = [&](const Operand& operand) -> size_t {
+      if (operand.tensor == nullptr) return 0;
+      const Expansion& part = expansions_[operand.tensor->id()];
+      if (whole.divisions > kMostNestedDivisions) return part.divisions;
+      const size_t size =
+          whole.loads.size() > kMostLoadsInValue ? part.loads.size() : part.nodes.size();
+      return std::max<size_t>(size, 1) - 1;
+    };
+    const auto largest = std::ranges::max_element(operation.operands, {}, weight);
+    if (weight(*largest) == 0) return false;
+    cut(largest->tensor, str("the expression of ", operation.outputs[0]->name(),
+                             " would be too large for one kernel"));
+    return true;
+  }
+
+  Expansion expand(const Operation& operation) const {
+    Expansion result{{operation.outputs[0]->id()}};
+    const std::vector<Expr> own = AccessMap::identity(operation.domain.root().size()).coordinates;
+    for (size_t i = 0; i < operation.operands.size(); ++i) {
+      const Operand& operand = operation.operands[i];
+      if (operand.tensor == nullptr) {
+        result.is_gatherable &= operation.kind != Operation::Kind::Move;
+        continue;
+      }
+      const Expansion& part = expansions_[operand.tensor->id()];
+      const bool moves = operation.kind != Operation::Kind::Pointwise &&
+                         (operand.map.coordinates != own || !operand.map.valid.empty());
+      const auto add = [&](const std::vector<size_t>& from, std::vector<size_t>& to) {
+        for (const size_t hash : from)
+          to.push_back(moves ? absl::HashOf(hash, operation.outputs[0]->id(), i) : hash);
+      };
+      add(part.nodes, result.nodes);
+      add(part.loads, result.loads);
+      result.divisions = std::max(
+          result.divisions,
+          part.divisions + (std::ranges::any_of(operand.map.coordinates, divides) ? 1 : 0));
+      result.is_gatherable &= part.is_gatherable && operand.map.valid.empty() &&
+                              operation.kind != Operation::Kind::Gather;
+    }
+    result.is_gatherable &= !result.loads.empty();
+    for (std::vector<size_t>* hashes : {&result.nodes, &result.loads}) {
+      std::ranges::sort(*hashes);
+      hashes->erase(std::ranges::unique(*hashes).begin(), hashes->end());
+    }
+    return result;
+  }
+
+  const Fusion& fusion_;
+  std::vector<Expansion> expansions_;  // by tensor id
+  Boundaries boundaries_;
+};
+
+}  // namespace
+
+Boundaries findBoundaries(const Fusion& fusion) { return BoundaryFinder(fusion).find(); }
+
+}  // namespace fusewright

@@ -1,0 +1,21 @@
+// The tensors that must pass through global memory, whatever the cost model would say.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "ir/fusion.h"
+
+namespace fusewright {
+
+// Each with its reason.
+using Boundaries = std::unordered_map<const TensorView*, std::string>;
+
+// The user's cuts, and those that keep any one value's expression small. Without the latter, nested
+// slices and concatenations would grow exponentially as they sink into loads.
+Boundaries findBoundaries(const Fusion& fusion);
+
+inline constexpr size_t kMostNodesInValue = 256;
+inline constexpr size_t kMostLoadsInValue = 24;
+
+}  // namespace fusewright

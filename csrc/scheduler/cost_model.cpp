@@ -1,0 +1,114 @@
+#include "scheduler/cost_model.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "scheduler/traffic.h"
+
+namespace fusewright {
+namespace {
+
+// Times are in microseconds, and rates are for one SM.
+constexpr double kLaunch = 2.5;
+constexpr double kGridBarrier = 3;
+constexpr double kMemoryLatency = 0.7;
+constexpr double kInstructionRate = 190'000;
+constexpr double kPeakByteRate = 70'000;
+// Bytes that stay in the L2 cache between two passes, and what reading them again then costs.
+constexpr double kCacheBytesPerSm = 150'000;
+constexpr double kCachedShare = 0.4;
+constexpr double kThreadsForFullIssue = 384;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+struct Work {
+  double first_bytes = 0;
+  double repeated_bytes = 0;
+  double reread_set = 0;  // the distinct bytes among the repeated ones
+  double instructions = 0;
+  double load_bytes = 0;  // for one element
+  double reductions = 0;
+};
+
+Work workOf(const Situation& situation, const Segment& segment, const Schedule& schedule,
+            double rows, double elements) {
+  const bool keeps =
+      schedule.rung == Schedule::Rung::Registers || schedule.rung == Schedule::Rung::Shared;
+  const std::vector<uint64_t> passes =
+      passesComputing(segment, keeps ? schedule.on_chip : std::vector<bool>{});
+  Work work;
+  for (const Stream& stream : streamsOf(situation, segment)) {
+    work.first_bytes += real(stream.bytes);
+    if (!stream.load) continue;
+    const int again = std::popcount(passes[*stream.load]) - 1;
+    work.repeated_bytes += real(stream.bytes) * again;
+    work.reread_set += again > 0 ? real(stream.bytes) : 0;
+    work.load_bytes += real(stream.bytes) / std::max(elements, 1.0);
+  }
+  for (size_t id = 0; id < segment.nodes.size(); ++id) {
+    const Segment::Node& node = segment.nodes[id];
+    const bool reduces = node.kind == Segment::Node::Kind::Reduce;
+    work.instructions +=
+        instructionsFor(node) *
+        (node.per_element || reduces ? elements * std::popcount(passes[id]) : rows);
+    work.reductions += reduces ? 1 : 0;
+  }
+  return work;
+}
+
+}  // namespace
+
+double bytesPerInstruction(const Target& target) {
+  return target.bytes_per_microsecond / (kInstructionRate * real(target.sm_count));
+}
+
+double estimateTime(const Situation& situation, const Segment& segment, const Schedule& schedule,
+                    const Footprint& footprint, const Target& target) {
+  double rows = 1;
+  double elements = 1;
+  for (size_t axis = 0; axis < segment.extents.size(); ++axis) {
+    elements *= real(situation.valueOf(segment.extents[axis]));
+    if (!segment.reduced[axis]) rows *= real(situation.valueOf(segment.extents[axis]));
+  }
+  const Work work = workOf(situation, segment, schedule, rows, elements);
+  const int64_t threads = schedule.threads_x * schedule.threads_y;
+  const int64_t in_flight = schedule.kind == Schedule::Kind::Transpose
+                                ? schedule.tile * schedule.tile / threads
+                                : schedule.unroll * schedule.vector;
+  const int64_t rows_per_block = schedule.kind == Schedule::Kind::Inner ? schedule.threads_y
+                                 : schedule.kind == Schedule::Kind::Outer
+                                     ? schedule.threads_x * schedule.vector
+                                     : threads * in_flight;
+  const double blocks =
+      std::max(std::ceil(rows / real(rows_per_block)), 1.0) * real(schedule.blocks_per_row);
+  const int64_t registers = footprint.registers > 0 ? footprint.registers : 24 + in_flight;
+  const double resident = real(std::max<int64_t>(
+      occupancy(target, threads, registers, footprint.shared_bytes).blocks_per_sm, 1));
+
+  // The busiest SM sets the time.
+  const double sms = real(target.sm_count);
+  const double blocks_on_sm = std::ceil(blocks / sms);
+  const double share = blocks_on_sm / blocks;
+  const double active_threads = std::min(resident, blocks_on_sm) * real(threads);
+  const double live_bytes = work.reread_set * std::min(1.0, resident * sms / blocks);
+  const double bytes =
+      work.first_bytes +
+      work.repeated_bytes * (live_bytes <= kCacheBytesPerSm * sms ? kCachedShare : 1);
+  const double byte_rate =
+      std::min(kPeakByteRate,
+               active_threads * real(in_flight) * std::max(work.load_bytes, 1.0) / kMemoryLatency);
+  const double memory = std::max(bytes / target.bytes_per_microsecond, bytes * share / byte_rate);
+  const double compute = work.instructions * share /
+                         (kInstructionRate * std::min(1.0, active_threads / kThreadsForFullIssue));
+  // A block that keeps its row loads, computes and stores in turn; only neighbours fill the gaps.
+  const bool takes_turns =
+      schedule.rung == Schedule::Rung::Registers || schedule.rung == Schedule::Rung::Shared;
+  const double unhidden =
+      std::min(memory, compute) * (takes_turns ? 0.8 / std::min(resident, blocks_on_sm) : 0.2);
+  const double barriers = schedule.blocks_per_row > 1 ? kGridBarrier * (work.reductions + 1) : 0;
+  return kLaunch + barriers + std::max(memory, compute) + unhidden;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,301 @@
+#include "scheduler/emit.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "ops/define.h"
+#include "scheduler/recipes.h"
+#include "scheduler/traffic.h"
+
+namespace fusewright {
+namespace {
+
+using Node = Segment::Node;
+using NodeId = Segment::NodeId;
+
+// Loads, reductions, row values and what is kept get buffers. The rest is folded, and so computed
+// anew in each pass that needs it.
+class Emitter {
+ public:
+  Emitter(const Segment& segment, const Schedule& schedule, const Updates& updates)
+      : segment_(segment),
+        schedule_(schedule),
+        updates_(updates),
+        emitted_{std::make_unique<Fusion>()},
+        fusion_(*emitted_.fusion),
+        recipe_(schedule, schedule.blocks_per_row > 1 ? addSize(schedule.blocks_per_row) : 1),
+        first_pass_(firstPasses(segment, schedule.rung == Schedule::Rung::Shared
+                                             ? schedule.on_chip
+                                             : std::vector<bool>{})),
+        feeds_elements_(segment.nodes.size()) {
+    for (size_t axis = 0; axis < schedule.order.size(); ++axis)
+      renamed_[coordinate(schedule.order[axis])] = coordinate(axis);
+    for (const size_t axis : schedule.order) extents_.push_back(rename(segment.extents[axis]));
+    for (const Node& node : segment.nodes) {
+      if (!node.per_element && node.kind != Node::Kind::Reduce) continue;
+      for (const NodeId operand : node.operands) feeds_elements_[operand] = true;
+    }
+  }
+
+  EmittedFusion emit() {
+    // A row's own loads go first, so that their latency hides behind the rest.
+    for (NodeId id = 0; id < segment_.nodes.size() && schedule_.row_rank < extents_.size(); ++id) {
+      const Node& node = segment_.nodes[id];
+      if (node.kind == Node::Kind::Load && !node.per_element && node.operands.empty())
+        operandFor(id, 0);
+    }
+    std::vector<const Segment::Store*> stores;
+    for (const Segment::Store& store : segment_.stores) stores.push_back(&store);
+    std::ranges::stable_sort(
+        stores, {}, [&](const Segment::Store* store) { return first_pass_[store->value]; });
+    std::unordered_map<const Segment::Store*, TensorView*> outputs;
+    for (const Segment::Store* store : stores) outputs[store] = emitStore(*store);
+    for (const Segment::Store& store : segment_.stores) {
+      if (const auto update = updates_.find(store.tensor); update != updates_.end()) {
+        fusion_.aliasOutputToInput(outputs.at(&store), inputFor(update->second));
+      } else {
+        fusion_.addOutput(outputs.at(&store), renamed(stridesOf(store)));
+      }
+    }
+    return std::move(emitted_);
+  }
+
+ private:
+  static constexpr int kAsIndex = -1;  // in the place of a pass: wanted folded, as a gather's index
+
+  Expr addSize(const Expr& value, Expr::Role role = Expr::Role::Size) {
+    const Expr symbol = Expr::symbol(str("n", emitted_.sources.size()), role);
+    fusion_.addInput(Scalar(symbol));
+    emitted_.sources.push_back({.scalar = value});
+    return symbol;
+  }
+
+  Expr rename(const Expr& expr) {
+    for (const Expr& symbol : symbolsOf(expr)) {
+      if (symbol.varies() || renamed_.contains(symbol)) continue;
+      renamed_[symbol] =
+          addSize(symbol, symbol.plainlyNonNegative() ? Expr::Role::Size : Expr::Role::Integer);
+    }
+    return substitute(expr, renamed_);
+  }
+
+  Guard rename(Guard guard) {
+    for (Condition& condition : guard) condition.slack = rename(condition.slack);
+    return guard;
+  }
+
+  std::vector<Expr> renamed(std::vector<Expr> exprs) {
+    for (Expr& expr : exprs) expr = rename(expr);
+    return exprs;
+  }
+
+  Scalar rename(const Scalar& scalar) {
+    if (scalar.asExpr() != nullptr) return rename(*scalar.asExpr());
+    if (scalar.asParameter() == nullptr) return scalar;
+    if (!parameters_.contains(scalar.asParameter()->id)) {
+      fusion_.addInput(
+          parameters_.emplace(scalar.asParameter()->id, fusion_.defineScalar(scalar.dtype()))
+              .first->second);
+      emitted_.sources.push_back({.scalar = scalar});
+    }
+    return parameters_.at(scalar.asParameter()->id);
+  }
+
+  size_t rankOf(bool per_element) const {
+    return per_element ? extents_.size() : schedule_.row_rank;
+  }
+  std::vector<Expr> sizesOf(bool per_element) const {
+    return {extents_.begin(), extents_.begin() + static_cast<ptrdiff_t>(rankOf(per_element))};
+  }
+
+  std::vector<Expr> stridesOf(const Segment::Store& store) const {
+    std::vector<Expr> strides;
+    for (size_t axis = 0; axis < rankOf(store.per_element); ++axis)
+      strides.push_back(store.strides[schedule_.order[axis]]);
+    return strides;
+  }
+
+  const Segment::Store* storeOver(const TensorView* input) const {
+    for (const Segment::Store& store : segment_.stores) {
+      if (updates_.contains(store.tensor) && updates_.at(store.tensor) == input) return &store;
+    }
+    return nullptr;
+  }
+
+  TensorView* inputFor(const TensorView* source, std::optional<DataType> dtype = std::nullopt) {
+    if (inputs_.contains(source)) return inputs_.at(source);
+    EmittedFusion::Source passed{source};
+    TensorView* input = nullptr;
+    if (const Segment::Store* store = storeOver(source)) {
+      for (size_t axis = 0; axis < rankOf(store->per_element); ++axis)
+        passed.sizes.push_back(segment_.extents[schedule_.order[axis]]);
+      passed.strides = stridesOf(*store);
+      passed.is_flat = false;
+      input = fusion_.defineInput(sizesOf(store->per_element), source->dtype(),
+                                  renamed(passed.strides));
+    } else {
+      input = fusion_.defineInput({-1}, dtype.value_or(source->dtype()), /*contiguous=*/true);
+    }
+    fusion_.addInput(input);
+    emitted_.sources.push_back(std::move(passed));
+    return inputs_[source] = input;
+  }
+
+  static Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
+
+  TensorView* move(const char* name, bool per_element, std::vector<Operand> operands,
+                   DataType dtype) {
+    return defineMove(&fusion_, name, sizesOf(per_element), std::move(operands), dtype);
+  }
+
+  TensorView* stage(TensorView* tensor, bool per_element, bool moves_vectors) const {
+    recipe_.apply(tensor, {per_element, moves_vectors});
+    if (per_element) recipe_.inlineInSerialLoop(tensor);
+    return tensor;
+  }
+
+  TensorView* emitStore(const Segment::Store& store) {
+    const int pass = first_pass_[store.value];
+    const Node& node = segment_.nodes[store.value];
+    // The store itself narrows, a pair of elements at a time.
+    const bool narrows = node.kind == Node::Kind::Cast && isHalfType(node.dtype) &&
+                         !schedule_.on_chip[store.value] &&
+                         segment_.nodes[node.operands[0]].dtype == DataType::Float;
+    const NodeId value = narrows ? node.operands[0] : store.value;
+    TensorView* result =
+        move("set", store.per_element, {operandFor(value, pass)}, segment_.nodes[value].dtype);
+    recipe_.apply(result, {store.per_element});
+    Recipe::inlineUpToVector(result);
+    TensorView* output = move("store", store.per_element, {whole(result)}, node.dtype);
+    recipe_.apply(output, {store.per_element, /*moves_vectors=*/true});
+    return output;
+  }
+
+  Operand operandFor(NodeId id, int pass) {
+    const Node& node = segment_.nodes[id];
+    if (node.kind == Node::Kind::Scalar) return {.scalar = rename(node.scalar)};
+    if (pass != kAsIndex && (!node.per_element || !recipe_.hasSerialLoop())) pass = 0;
+    if (const auto known = tensors_.find({id, pass}); known != tensors_.end())
+      return whole(known->second);
+    TensorView* tensor = nullptr;
+    if (schedule_.rung == Schedule::Rung::Shared && schedule_.on_chip[id]) {
+      tensor = stage(move("reload", true, {whole(keptInShared(id))}, node.dtype), true, true);
+    } else {
+      tensor = place(id, define(id, pass), pass);
+    }
+    return whole(tensors_[{id, pass}] = tensor);
+  }
+
+  TensorView* keptInShared(NodeId id) {
+    if (shared_.contains(id)) return shared_.at(id);
+    const int pass = first_pass_[id] - 1;
+    const bool is_load = segment_.nodes[id].kind == Node::Kind::Load;
+    TensorView* tensor = define(id, pass);
+    if (!is_load) {
+      recipe_.apply(tensor, {true});
+      Recipe::inlineUpToVector(tensor);
+      tensor = move("keep", true, {whole(tensor)}, tensor->dtype());
+    }
+    recipe_.apply(tensor, {true, /*moves_vectors=*/true});
+    return shared_[id] = tensor->setMemoryType(MemoryType::Shared);
+  }
+
+  // Decides whether a node's tensor has loops and a buffer.
+  TensorView* place(NodeId id, TensorView* tensor, int pass) const {
+    const Node& node = segment_.nodes[id];
+    if (node.kind == Node::Kind::Result) return tensor;
+    if (node.kind == Node::Kind::Reduce) {
+      recipe_.apply(tensor, {true});
+    } else if (schedule_.kind == Schedule::Kind::Transpose && schedule_.on_chip[id]) {
+      recipe_.apply(tensor->setMemoryType(MemoryType::Shared),
+                    {false, /*moves_vectors=*/true, /*is_tile=*/true});
+    } else if (node.kind == Node::Kind::Load && pass != kAsIndex &&
+               !(schedule_.is_uniform[id] && hasLanes(node))) {
+      stage(tensor, node.per_element, true);
+    } else if (pass != kAsIndex &&
+               (schedule_.on_chip[id] || (!node.per_element && feeds_elements_[id]))) {
+      recipe_.apply(tensor, {node.per_element});
+    } else {
+      tensor->fold();
+    }
+    return tensor;
+  }
+
+  bool hasLanes(const Node& node) const {
+    return schedule_.vector > 1 && (node.per_element || schedule_.kind != Schedule::Kind::Inner);
+  }
+
+  TensorView* define(NodeId id, int pass) {
+    const Node& node = segment_.nodes[id];
+    if (node.kind == Node::Kind::Load) return defineLoad(node, pass);
+    if (node.kind == Node::Kind::Reduce) pass = first_pass_[id] - 1;
+    std::vector<Operand> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) operands.push_back(operandFor(operand, pass));
+    if (node.kind == Node::Kind::Result)
+      return operands[0].tensor->definition()->outputs[node.component];
+    for (size_t i = 0; i < node.guards.size(); ++i) operands[i].map.valid = rename(node.guards[i]);
+    if (node.operation == nullptr)
+      return move(node.kind == Node::Kind::Cast ? "cast" : "select", node.per_element,
+                  std::move(operands), node.dtype);
+
+    Operation operation = node.operation->withoutGraph();
+    operation.operands = std::move(operands);
+    operation.must_be_exact = node.must_be_exact;
+    std::vector<IterType> kinds(schedule_.row_rank, IterType::Iteration);
+    kinds.resize(extents_.size(),
+                 node.kind == Node::Kind::Reduce ? IterType::Reduction : IterType::Iteration);
+    operation.domain =
+        Domain(&fusion_, sizesOf(node.per_element || node.kind == Node::Kind::Reduce), kinds);
+    std::vector<DataType> types;
+    for (const TensorView* output : node.operation->outputs)
+      types.push_back(computeType(output->dtype()));
+    return fusion_.define(std::move(operation), types)->outputs[0];
+  }
+
+  TensorView* defineLoad(const Node& node, int pass) {
+    TensorView* input = inputFor(node.source, node.dtype);
+    Operand source =
+        storeOver(node.source) != nullptr ? whole(input) : Operand{input, {{rename(node.address)}}};
+    if (!node.operands.empty()) {
+      // Read in place, an index is seen to be the same in every lane of a vector.
+      const Node& index = segment_.nodes[node.operands[0]];
+      const bool is_plain_load = index.kind == Node::Kind::Load && index.operands.empty() &&
+                                 !schedule_.on_chip[node.operands[0]];
+      Operation gather{
+          .kind = Operation::Kind::Gather,
+          .name = node.operation->name,
+          .operands = {operandFor(node.operands[0], is_plain_load ? kAsIndex : pass), source},
+          .gather_extent = rename(node.gather_extent),
+          .domain = Domain(&fusion_, sizesOf(node.per_element), {})};
+      source = whole(fusion_.define(std::move(gather), {node.dtype})->outputs[0]->fold());
+    }
+    if (node.valid.empty()) return move("load", node.per_element, {source}, node.dtype);
+    source.map.valid = rename(node.valid);
+    return move("load", node.per_element, {source, {}}, node.dtype);
+  }
+
+  const Segment& segment_;
+  const Schedule& schedule_;
+  const Updates& updates_;
+  EmittedFusion emitted_;
+  Fusion& fusion_;
+  Recipe recipe_;
+  std::vector<int> first_pass_;
+  std::vector<bool> feeds_elements_;
+  Substitution renamed_;
+  std::vector<Expr> extents_;
+  std::unordered_map<size_t, Scalar> parameters_;
+  std::unordered_map<const TensorView*, TensorView*> inputs_;
+  std::map<std::pair<NodeId, int>, TensorView*> tensors_;  // by node and pass
+  std::unordered_map<NodeId, TensorView*> shared_;
+};
+
+}  // namespace
+
+EmittedFusion emitFusion(const Segment& segment, const Schedule& schedule, const Updates& updates) {
+  return Emitter(segment, schedule, updates).emit();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,113 @@
+#include "scheduler/kernel_library.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "kernel_ir/launch.h"
+#include "scheduler/cost_model.h"
+
+namespace fusewright {
+namespace {
+
+// A process that meets ever new shapes of a graph with concrete parts must not grow without end.
+constexpr size_t kMostKeptKernels = 4096;
+
+// Arguments with the right layouts, at addresses that are never touched.
+Bindings exampleFor(const Situation& situation, const EmittedFusion& emitted,
+                    const Signature& signature) {
+  Arguments arguments;
+  for (const EmittedFusion::Source& source : emitted.sources) {
+    if (source.tensor == nullptr) {
+      const bool is_integer = source.scalar.dtype() == DataType::Int64;
+      arguments.emplace_back(is_integer ? situation.valueOf(source.scalar) : 0);
+      continue;
+    }
+    const int64_t address =
+        ((std::ssize(arguments) + 1) << 48) + situation.misalignmentOf(source.tensor);
+    auto [sizes, strides] = viewOf(situation, source);
+    arguments.emplace_back(Tensor(std::bit_cast<void*>(address),
+                                  signature.inputs[arguments.size()].dtype, std::move(sizes),
+                                  std::move(strides)));
+  }
+  return bindArguments(signature, arguments);
+}
+
+std::string keyOf(const Fusion& fusion, const Signature& signature) {
+  std::string key = toString(fusion) + scheduleToString(fusion);
+  for (const Signature::Input& input : signature.inputs) {
+    key += str(input.name, input.dtype, input.strides,
+               input.symbol && input.symbol->plainlyNonNegative());
+  }
+  for (const Signature::Output& output : signature.outputs) key += toString(output.strides);
+  return key;
+}
+
+}  // namespace
+
+ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Source& source) {
+  const Bindings& bindings = situation.bindings();
+  if (!source.is_flat)
+    return {evaluate(source.sizes, bindings), evaluate(source.strides, bindings)};
+  const Tensor laid_out(nullptr, DataType::UInt8,
+                        evaluate(situation.sizesOf(source.tensor), bindings),
+                        evaluate(situation.stridesOf(source.tensor), bindings));
+  return {{laid_out.spanBytes()}, {1}};
+}
+
+LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment& segment,
+                                      const Schedule& schedule, const Updates& updates) {
+  EmittedFusion emitted = emitFusion(segment, schedule, updates);
+  const Signature signature = emitted.fusion->signature();
+  LowerOptions options = options_;
+  const Bindings& example = options.example.emplace(exampleFor(situation, emitted, signature));
+  if (kernels_.size() > kMostKeptKernels) kernels_.clear();
+  auto& variants = kernels_[keyOf(*emitted.fusion, signature)];
+  auto found =
+      std::ranges::find_if(variants, [&](const std::shared_ptr<const kir::Kernel>& kernel) {
+        return sameAnswers(kernel->assumptions, example) &&
+               kir::indicesFitInt32(*kernel, example) == (kernel->index_type == DataType::Int32);
+      });
+  if (found == variants.end()) {
+    kir::Kernel kernel = lower(*emitted.fusion, options);
+    kernel.name = toString(schedule);
+    kernel.name.resize(std::min(kernel.name.find(','), kernel.name.size()));
+    std::ranges::replace(kernel.name, ' ', '_');
+    found = variants.insert(variants.end(), std::make_shared<const kir::Kernel>(std::move(kernel)));
+  }
+  const int64_t shared_bytes = evaluate((*found)->shared_bytes, example);
+  const double time = estimateTime(situation, segment, schedule,
+                                   {shared_bytes, kir::estimateRegisters(**found)}, target());
+  return {*found, schedule, std::move(emitted.sources), shared_bytes, time};
+}
+
+std::pair<Schedule, double> KernelLibrary::choose(const Situation& situation,
+                                                  const Segment& segment) {
+  std::vector<std::pair<Schedule, double>> timed;
+  for (Schedule& schedule : candidateSchedules(situation, segment, target())) {
+    double time = 0;
+    if (schedule.rung == Schedule::Rung::Shared) {
+      const LoweredSegment lowered = lowerAs(situation, segment, schedule, {});
+      if (lowered.shared_bytes > target().shared_bytes_per_block) continue;
+      time = lowered.time;
+    } else {
+      time = estimateTime(situation, segment, schedule, {}, target());
+    }
+    timed.emplace_back(std::move(schedule), time);
+  }
+  // A lower rung must win clearly, so that the choice does not flicker with the row count.
+  constexpr double kMargin = 0.85;
+  const auto& [lowest, time] = timed.back();
+  return lowest.blocks_per_row > 1 && time < kMargin * timed[0].second ? timed.back() : timed[0];
+}
+
+double KernelLibrary::timeOf(const Situation& situation, const Segment& segment) {
+  return choose(situation, segment).second;
+}
+
+LoweredSegment KernelLibrary::lowerSegment(const Situation& situation, const Segment& segment,
+                                           const Updates& updates) {
+  return lowerAs(situation, segment, choose(situation, segment).first, updates);
+}
+
+}  // namespace fusewright

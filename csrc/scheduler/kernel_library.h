@@ -1,0 +1,47 @@
+// Schedules and lowers segments, and keeps the kernels for other segments and other arguments.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "device_lower/lower.h"
+#include "scheduler/emit.h"
+#include "scheduler/plan.h"
+
+namespace fusewright {
+
+struct LoweredSegment {
+  std::shared_ptr<const kir::Kernel> kernel;
+  Schedule schedule;
+  std::vector<EmittedFusion::Source> sources;
+  int64_t shared_bytes = 0;
+  double time = 0;
+};
+
+class KernelLibrary {
+ public:
+  explicit KernelLibrary(LowerOptions options) : options_(std::move(options)) {}
+
+  const Target& target() const { return options_.target; }
+  // The estimated time of the best schedule. It lowers only where shared memory is at stake.
+  double timeOf(const Situation& situation, const Segment& segment);
+  // With the fastest schedule that the allocator finds room for. A ScheduleError means that
+  // `updates` cannot be made in place.
+  LoweredSegment lowerSegment(const Situation& situation, const Segment& segment,
+                              const Updates& updates);
+
+ private:
+  std::pair<Schedule, double> choose(const Situation& situation, const Segment& segment);
+  LoweredSegment lowerAs(const Situation& situation, const Segment& segment,
+                         const Schedule& schedule, const Updates& updates);
+
+  LowerOptions options_;
+  // By the scheduled fusion's text; the variants differ in what they assume of the arguments.
+  std::unordered_map<std::string, std::vector<std::shared_ptr<const kir::Kernel>>> kernels_;
+};
+
+// The layout in which a kernel wants a tensor.
+ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Source& source);
+
+}  // namespace fusewright

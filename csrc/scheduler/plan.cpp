@@ -1,0 +1,250 @@
+#include "scheduler/plan.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_set>
+
+#include "base/dump.h"
+#include "base/error.h"
+#include "scheduler/segmenter.h"
+
+namespace fusewright {
+namespace {
+
+// Whether an integer input does more than be a value: an extent, a position or a guard holds it.
+std::vector<bool> inputsThatShapePlans(const Fusion& fusion, const Signature& signature) {
+  std::unordered_set<Expr> used;
+  const auto note = [&](const Expr& expr) {
+    for (const Expr& symbol : symbolsOf(expr)) used.insert(symbol);
+  };
+  for (const Signature::Requirement& requirement : signature.requirements)
+    note(requirement.left - requirement.right);
+  for (const Signature::Output& output : signature.outputs)
+    std::ranges::for_each(output.strides, note);
+  for (const Operation* operation : fusion.operations()) {
+    for (const IterDomain* axis : operation->domain.root()) note(axis->extent());
+    for (const Operand& operand : operation->operands) {
+      std::ranges::for_each(operand.map.coordinates, note);
+      for (const Condition& condition : operand.map.valid) note(condition.slack);
+      const Expr* value = operand.scalar.asExpr();
+      if (value != nullptr && value->kind() != Expr::Kind::Symbol) note(*value);
+    }
+  }
+  std::vector<bool> flags;
+  for (const Signature::Input& input : signature.inputs)
+    flags.push_back(!input.is_tensor && input.symbol && used.contains(*input.symbol));
+  return flags;
+}
+
+// Turns segments into steps over slots.
+class PlanWriter {
+ public:
+  PlanWriter(const Situation& situation, KernelLibrary& library, Segmentation segmentation)
+      : situation_(situation),
+        fusion_(situation.fusion()),
+        library_(library),
+        segmentation_(std::move(segmentation)) {
+    for (const Fusion::Input& input : fusion_.inputs()) {
+      if (const auto* tensor = std::get_if<TensorView*>(&input)) {
+        slots_[*tensor] = plan_.slot_count;
+      } else {
+        scalar_slots_[toString(std::get<Scalar>(input))] = plan_.slot_count;
+      }
+      ++plan_.slot_count;
+    }
+    for (const PlannedSegment& planned : segmentation_.segments) {
+      for (const Segment::Node& node : planned.segment.nodes)
+        last_reader_[node.source] = &planned.segment;
+    }
+    for (const Fusion::Output& output : fusion_.outputs()) {
+      if (output.updates != nullptr) updates_[output.tensor] = output.updates;
+    }
+  }
+
+  ExecutionPlan write() {
+    for (const PlannedSegment& planned : segmentation_.segments)
+      addStep(planned, lowerInPlaceIfSafe(planned.segment));
+    for (const Fusion::Output& output : fusion_.outputs()) {
+      if (updates_.contains(output.tensor)) addCopyBack(output);
+      const Bindings& bindings = situation_.bindings();
+      plan_.outputs.push_back(
+          {slots_.at(output.tensor),
+           ExecutionPlan::View{evaluate(situation_.sizesOf(output.tensor), bindings),
+                               evaluate(situation_.stridesOf(output.tensor), bindings)}});
+    }
+    std::unordered_set<size_t> is_read_later;
+    for (const ExecutionPlan::Slot& output : plan_.outputs) is_read_later.insert(output.index);
+    for (ExecutionPlan::Step& step : std::views::reverse(plan_.steps)) {
+      for (const ExecutionPlan::Source& source : step.inputs) {
+        const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
+        if (slot != nullptr && slot->index >= fusion_.inputs().size() &&
+            is_read_later.insert(slot->index).second)
+          step.released.push_back(slot->index);
+      }
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  static Expr addressOf(const Segment::Store& store) {
+    Expr address = 0;
+    for (size_t axis = 0; axis < store.strides.size(); ++axis)
+      address = address + coordinate(axis) * store.strides[axis];
+    return address;
+  }
+
+  // An input may be overwritten by its last reader, if that reads each element where it writes it.
+  LoweredSegment lowerInPlaceIfSafe(const Segment& segment) {
+    Updates in_place;
+    for (const Segment::Store& store : segment.stores) {
+      if (!updates_.contains(store.tensor)) continue;
+      const TensorView* input = updates_.at(store.tensor);
+      const bool is_read_later =
+          last_reader_.contains(input) && isAfter(last_reader_.at(input), &segment);
+      if (!is_read_later && std::ranges::all_of(segment.nodes, [&](const Segment::Node& node) {
+            return node.source != input ||
+                   (node.address == addressOf(store) && node.operands.empty() &&
+                    node.per_element == store.per_element);
+          })) {
+        in_place[store.tensor] = input;
+      }
+    }
+    if (in_place.empty()) return library_.lowerSegment(situation_, segment, {});
+    try {
+      LoweredSegment lowered = library_.lowerSegment(situation_, segment, in_place);
+      for (const auto& [output, input] : in_place) updates_.erase(output);
+      return lowered;
+    } catch (const ScheduleError&) {
+      return library_.lowerSegment(situation_, segment, {});
+    }
+  }
+
+  static bool isAfter(const Segment* a, const Segment* b) { return std::greater<>{}(a, b); }
+
+  void addCopyBack(const Fusion::Output& output) {
+    Segment copy;
+    Segment::Store store{output.tensor, 0, false};
+    const std::vector<Expr>& sizes = situation_.sizesOf(output.tensor);
+    const std::vector<Expr> strides = situation_.stridesOf(output.tensor);
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] == 1) continue;
+      copy.extents.push_back(sizes[axis]);
+      copy.reduced.push_back(false);
+      store.strides.push_back(strides[axis]);
+    }
+    copy.nodes = {{.kind = Segment::Node::Kind::Load,
+                   .dtype = output.tensor->dtype(),
+                   .source = output.tensor,
+                   .address = addressOf(store)}};
+    copy.stores = {store};
+    addStep({copy, str(output.updates->name(), " is overwritten only once nothing else reads it")},
+            library_.lowerSegment(situation_, copy, {{output.tensor, output.updates}}));
+  }
+
+  ExecutionPlan::Source sourceFor(const EmittedFusion::Source& source) const {
+    if (source.tensor != nullptr)
+      return ExecutionPlan::Slot{slots_.at(source.tensor), viewOf(situation_, source)};
+    const auto input = scalar_slots_.find(toString(source.scalar));
+    if (input != scalar_slots_.end()) return ExecutionPlan::Slot{input->second};
+    return situation_.valueOf(source.scalar);
+  }
+
+  void addStep(const PlannedSegment& planned, const LoweredSegment& lowered) {
+    ExecutionPlan::Step& step =
+        plan_.steps.emplace_back(ExecutionPlan::Step{lowered.kernel, toString(lowered.schedule)});
+    for (const EmittedFusion::Source& source : lowered.sources)
+      step.inputs.push_back(sourceFor(source));
+    for (const Segment::Store& store : planned.segment.stores)
+      step.outputs.push_back(slots_[store.tensor] = plan_.slot_count++);
+    explain(planned, lowered);
+  }
+
+  void explain(const PlannedSegment& planned, const LoweredSegment& lowered) {
+    const Segment& segment = planned.segment;
+    std::string& text = plan_.explanation;
+    text += str("kernel ", plan_.steps.size() - 1, ": ", lowered.schedule, " over ",
+                evaluate(segment.extents, situation_.bindings()), ", ", lowered.shared_bytes,
+                " shared bytes\n");
+    if (plan_.steps.size() > 1) text += str("  cut: ", planned.why_apart, "\n");
+    std::vector<std::string> read;
+    std::vector<std::string> kept;
+    std::vector<std::string> computed;
+    for (size_t id = 0; id < segment.nodes.size(); ++id) {
+      const Segment::Node& node = segment.nodes[id];
+      const TensorView* tensor = node.source != nullptr      ? node.source
+                                 : node.operation != nullptr ? node.operation->outputs[0]
+                                                             : nullptr;
+      const auto list = [&](std::vector<std::string>& names) {
+        const std::string name =
+            tensor != nullptr ? describe(tensor) : str("a ", node.dtype, " value");
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+      };
+      if (tensor != nullptr) list(node.source != nullptr ? read : computed);
+      if (lowered.schedule.on_chip[id]) list(kept);
+    }
+    if (!read.empty()) text += str("  reads ", join(read), "\n");
+    if (!computed.empty()) text += str("  computes in registers ", join(computed), "\n");
+    if (!kept.empty())
+      text +=
+          str("  keeps in ",
+              lowered.schedule.rung == Schedule::Rung::Registers ? "registers " : "shared memory ",
+              join(kept), "\n");
+    for (const Segment::Store& store : segment.stores) {
+      const auto reason = segmentation_.why_stored.find(store.tensor);
+      text +=
+          str("  writes to global memory ", describe(store.tensor), " (",
+              formatBytes(situation_.bytesOf(store.tensor)),
+              "): ", reason != segmentation_.why_stored.end() ? reason->second : "an output", "\n");
+    }
+  }
+
+  const Situation& situation_;
+  const Fusion& fusion_;
+  KernelLibrary& library_;
+  Segmentation segmentation_;
+  ExecutionPlan plan_;
+  std::unordered_map<const TensorView*, size_t> slots_;
+  std::unordered_map<std::string, size_t> scalar_slots_;
+  std::unordered_map<const TensorView*, const Segment*> last_reader_;
+  Updates updates_;  // those still to be made
+};
+
+}  // namespace
+
+struct Planner::State {
+  const Fusion& fusion;
+  Signature signature;
+  Boundaries boundaries;
+  std::vector<bool> shapes_plans;
+  bool fuse_always;
+  KernelLibrary library;
+};
+
+Planner::Planner(const Fusion& fusion, LowerOptions options) {
+  Signature signature = fusion.signature();
+  for (const TensorView* tensor : fusion.allTvs()) {
+    FW_CHECK(!tensor->domain().isPartial(), describe(tensor),
+             " comes from rFactor; run a fusion that is scheduled by hand with KernelExecutor");
+  }
+  std::vector<bool> shapes_plans = inputsThatShapePlans(fusion, signature);
+  const bool fuse_always = options.fuse_always;
+  state_ = std::make_unique<State>(State{fusion, std::move(signature), findBoundaries(fusion),
+                                         std::move(shapes_plans), fuse_always,
+                                         KernelLibrary(std::move(options))});
+}
+
+Planner::~Planner() = default;
+
+ExecutionPlan Planner::plan(const Bindings& bindings) {
+  const Situation situation(state_->fusion, state_->signature, bindings);
+  ExecutionPlan plan =
+      PlanWriter(situation, state_->library,
+                 segment(situation, state_->boundaries, state_->library, state_->fuse_always))
+          .write();
+  if (dumpEnabled(Dump::Segments)) dump(toString(state_->fusion) + plan.explanation);
+  return plan;
+}
+
+bool Planner::dependsOnValueOf(size_t input) const { return state_->shapes_plans.at(input); }
+
+}  // namespace fusewright

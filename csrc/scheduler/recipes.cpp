@@ -1,0 +1,132 @@
+#include "scheduler/recipes.h"
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+using Kind = Schedule::Kind;
+
+// Merges `count` axes from `first` on; with none, there is no axis.
+IterDomain* mergeRun(TensorView* tensor, size_t first, size_t count) {
+  if (count == 0) return nullptr;
+  for (size_t i = 1; i < count; ++i) tensor->merge(static_cast<int64_t>(first));
+  return tensor->axis(static_cast<int64_t>(first));
+}
+
+// Collects loop axes with their bindings, to be put in order at the end.
+class Loops {
+ public:
+  explicit Loops(TensorView* tensor) : tensor_(tensor) {}
+
+  // Splits `factor` elements off the inside of `axis`, which becomes the rest.
+  IterDomain* peel(IterDomain*& axis, const Expr& factor) {
+    if (axis == nullptr || factor == 1) return nullptr;
+    const int64_t position = positionOf(axis);
+    tensor_->split(position, factor);
+    axis = tensor_->axis(position);
+    return tensor_->axis(position + 1);
+  }
+
+  IterDomain* merge(IterDomain* outer, IterDomain* inner) {
+    if (outer == nullptr) return inner;
+    const int64_t position = positionOf(outer) - (positionOf(inner) < positionOf(outer) ? 1 : 0);
+    tensor_->merge(positionOf(outer), positionOf(inner));
+    return tensor_->axis(position);
+  }
+
+  void arrange(std::initializer_list<std::pair<IterDomain*, ParallelType>> loops) {
+    std::unordered_map<int64_t, int64_t> old_to_new;
+    for (const auto& [axis, type] : loops) {
+      if (axis == nullptr) continue;
+      old_to_new.emplace(positionOf(axis), old_to_new.size());
+      axis->parallelize(type);
+    }
+    tensor_->reorder(old_to_new);
+  }
+
+ private:
+  int64_t positionOf(const IterDomain* axis) const {
+    const Axes& loop = tensor_->domain().loop();
+    return std::ranges::find(loop, axis) - loop.begin();
+  }
+
+  TensorView* tensor_;
+};
+
+void scheduleTranspose(TensorView* tensor, const Role& role, const Schedule& schedule,
+                       ParallelType lane_type) {
+  using enum ParallelType;
+  Loops loops(tensor);
+  IterDomain* batch =
+      mergeRun(tensor, 0, schedule.row_rank - schedule.load_axes - schedule.store_axes);
+  const size_t first = batch != nullptr ? 1 : 0;
+  IterDomain* along_loads = mergeRun(tensor, first, schedule.load_axes);
+  IterDomain* along_stores = mergeRun(tensor, first + 1, schedule.store_axes);
+  IterDomain* load_side = loops.peel(along_loads, schedule.tile);
+  IterDomain* store_side = loops.peel(along_stores, schedule.tile);
+  IterDomain* blocks = loops.merge(loops.merge(batch, along_loads), along_stores);
+  IterDomain* lanes = loops.peel(role.is_tile ? load_side : store_side, schedule.vector);
+  IterDomain* steps =
+      role.is_tile ? loops.merge(store_side, load_side) : loops.merge(load_side, store_side);
+  IterDomain* threads = loops.peel(steps, schedule.threads_x);
+  loops.arrange({{blocks, BIDx}, {steps, Unroll}, {threads, TIDx}, {lanes, lane_type}});
+  // Threads that read down a column are a vector of rows apart; a gap there staggers their banks.
+  if (role.is_tile)
+    tensor->padStorage(
+        schedule.tile * schedule.vector,
+        schedule.vector > 1 ? schedule.vector : std::max(1, 4 / sizeOf(tensor->dtype())));
+}
+
+}  // namespace
+
+bool Recipe::hasSerialLoop() const {
+  return (schedule_.kind == Kind::Inner || schedule_.kind == Kind::Outer) &&
+         schedule_.rung != Schedule::Rung::Registers;
+}
+
+void Recipe::apply(TensorView* tensor, const Role& role) const {
+  using enum ParallelType;
+  const ParallelType lane_type = role.moves_vectors ? TryVectorize : Unroll;
+  if (schedule_.kind == Kind::Transpose)
+    return scheduleTranspose(tensor, role, schedule_, lane_type);
+  Loops loops(tensor);
+  IterDomain* rows = mergeRun(tensor, 0, schedule_.row_rank);
+  IterDomain* row = mergeRun(tensor, rows != nullptr ? 1 : 0,
+                             role.per_element ? schedule_.order.size() - schedule_.row_rank : 0);
+  const bool is_inner = schedule_.kind == Kind::Inner;
+  IterDomain* lanes = loops.peel(is_inner ? row : rows, schedule_.vector);
+  IterDomain* x = loops.peel(is_inner ? row : rows, schedule_.threads_x);
+  IterDomain* y = loops.peel(is_inner ? rows : row, schedule_.threads_y);
+  // A row in registers has no serial loop: all that is left of it is unrolled.
+  IterDomain* unrolled =
+      schedule_.rung == Schedule::Rung::Registers
+          ? std::exchange(row, nullptr)
+          : loops.peel(schedule_.kind == Kind::Pointwise ? rows : row, schedule_.unroll);
+  IterDomain* shares = loops.peel(row, blocks_per_row_);
+  loops.arrange({{rows, BIDx},
+                 {shares, BIDy},
+                 {is_inner ? y : nullptr, TIDy},
+                 {row, Serial},
+                 {unrolled, Unroll},
+                 {is_inner ? nullptr : y, TIDy},
+                 {x, TIDx},
+                 {lanes, lane_type}});
+}
+
+void Recipe::inlineInSerialLoop(TensorView* tensor) const {
+  if (!hasSerialLoop()) return;
+  const Axes& loop = tensor->domain().loop();
+  tensor->inlineAt(std::ranges::find(loop, ParallelType::Serial, &IterDomain::getParallelType) -
+                   loop.begin() + 1);
+}
+
+void Recipe::inlineUpToVector(TensorView* tensor) {
+  const Axes& loop = tensor->domain().loop();
+  const auto last_outer = std::find_if(loop.rbegin(), loop.rend(), [](const IterDomain* axis) {
+    return isLaunch(axis->getParallelType()) || axis->getParallelType() == ParallelType::Serial;
+  });
+  tensor->inlineAt(loop.rend() - last_outer);
+}
+
+}  // namespace fusewright

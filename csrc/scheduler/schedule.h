@@ -1,0 +1,54 @@
+// How a segment is to run: a plain struct of parameters, chosen from its structure and sizes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/target.h"
+#include "scheduler/segment.h"
+#include "scheduler/situation.h"
+
+namespace fusewright {
+
+struct Schedule {
+  enum class Kind : uint8_t {
+    Pointwise,  // it also takes any single movement or gather
+    Transpose,  // some loads run across the stores, and go through shared tiles
+    Inner,      // the axis that is innermost in memory is reduced
+    Outer,      // it is not
+  };
+  // Where values stay that are needed both before and after a reduction.
+  enum class Rung : uint8_t { None, Registers, Shared, ReadAgain };
+
+  Kind kind = Kind::Pointwise;
+  Rung rung = Rung::None;
+  // The segment's axes, outermost first: those of the rows, then the reduced ones.
+  std::vector<size_t> order;
+  size_t row_rank = 0;
+
+  int64_t vector = 1;
+  int64_t unroll = 1;  // vectors a thread has in flight; under Registers, all that it holds
+  int64_t threads_x = 1;
+  int64_t threads_y = 1;
+  // Above 1, blocks share a row and meet at a grid barrier. It is passed at run time.
+  int64_t blocks_per_row = 1;
+
+  // Transpose: the last axes run along the stores, and those before them along the tiled loads.
+  size_t store_axes = 0;
+  size_t load_axes = 0;
+  int64_t tile = 0;
+
+  // By node: kept on chip across reductions, or under Transpose loaded through a tile.
+  std::vector<bool> on_chip;
+  // By node: a load that is the same in every lane of a vector.
+  std::vector<bool> is_uniform;
+};
+
+// "inner normalization, row in registers"
+std::string toString(const Schedule& schedule);
+
+// The ladder, best rung first. The last needs no more than any GPU has.
+std::vector<Schedule> candidateSchedules(const Situation& situation, const Segment& segment,
+                                         const Target& target);
+
+}  // namespace fusewright

@@ -1,0 +1,29 @@
+#include "scheduler/segment.h"
+
+namespace fusewright {
+
+int instructionsFor(const Operation& operation) {
+  if (operation.kind == Operation::Kind::Reduce) return operation.outputs.size() > 1 ? 12 : 1;
+  if (operation.kind != Operation::Kind::Pointwise) return operation.operands.size() > 1 ? 2 : 0;
+  const int scale = operation.operand_type == DataType::Double ? 4 : 1;
+  switch (operation.opcode) {
+    case Opcode::Exp:
+    case Opcode::Exp2:
+    case Opcode::Sqrt:
+    case Opcode::Rsqrt:
+    case Opcode::Reciprocal:
+    case Opcode::Div: return 6 * scale;
+    case Opcode::Sigmoid: return 10 * scale;
+    case Opcode::TruncDivide:
+    case Opcode::FloorDivide:
+    case Opcode::Fmod:
+    case Opcode::Remainder:
+    case Opcode::Pow:
+    case Opcode::Philox: return 60;
+    case Opcode::Fma:
+    case Opcode::Copysign: return 1;
+    default: return info(operation.opcode).typing == Typing::Real ? 25 * scale : 1;
+  }
+}
+
+}  // namespace fusewright

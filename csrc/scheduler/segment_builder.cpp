@@ -1,0 +1,306 @@
+#include "scheduler/segment_builder.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "ops/define.h"
+#include "symbolic/facts.h"
+
+namespace fusewright {
+namespace {
+
+using Node = Segment::Node;
+using NodeId = Segment::NodeId;
+
+class Builder {
+ public:
+  Builder(const Situation& situation, const Group& group,
+          const std::function<Provision(const TensorView*)>& provision)
+      : situation_(situation), group_(group), provision_(provision), segment_(built_.segment) {
+    segment_.extents = group.extents;
+    segment_.reduced = group.reduced;
+    for (size_t axis = 0; axis < group.extents.size(); ++axis)
+      facts_.bound(coordinate(axis), group.extents[axis]);
+  }
+
+  std::optional<BuiltSegment> build() {
+    for (const Group::Member& member : group_.stored) {
+      const Place place{placeOf(situation_.sizesOf(member.tensor), member.per_element)};
+      const NodeId value =
+          cast(compute(member.tensor, place), situation_.storedType(member.tensor));
+      segment_.stores.push_back(
+          {member.tensor, value, member.per_element && hasRows(), storeStrides(member)});
+    }
+    if (has_failed_) return std::nullopt;
+    return std::move(built_);
+  }
+
+ private:
+  // Which element is wanted, and where it matters.
+  struct Place {
+    std::vector<Expr> coordinates;
+    Guard valid;
+    const Operation* gather = nullptr;  // the one whose index the coordinates hold
+    NodeId gather_index = 0;
+
+    bool operator==(const Place&) const = default;
+  };
+
+  bool hasRows() const { return std::ranges::count(group_.reduced, true) > 0; }
+
+  std::vector<Expr> placeOf(const std::vector<Expr>& sizes, bool per_element) const {
+    std::vector<Expr> axes;
+    for (size_t axis = 0; axis < group_.extents.size(); ++axis) {
+      if (per_element || !group_.reduced[axis]) axes.push_back(coordinate(axis));
+    }
+    const Substitution in_space = atCoordinates(axes);
+    std::vector<Expr> coordinates;
+    if (withoutOnes(sizes) == extentsOf(group_, per_element)) {
+      size_t next = 0;
+      for (const Expr& size : sizes) coordinates.push_back(size == 1 ? 0 : axes[next++]);
+      return coordinates;
+    }
+    coordinates = reshapeCoordinates(sizes, extentsOf(group_, per_element));
+    for (Expr& each : coordinates) each = facts_.simplify(substitute(each, in_space));
+    return coordinates;
+  }
+
+  std::vector<Expr> storeStrides(const Group::Member& member) const {
+    const std::vector<Expr>& sizes = situation_.sizesOf(member.tensor);
+    std::vector<Expr> strides = rowMajorStrides(extentsOf(group_, member.per_element));
+    if (withoutOnes(sizes) == extentsOf(group_, member.per_element)) {
+      const std::vector<Expr> own = situation_.stridesOf(member.tensor);
+      strides.clear();
+      for (size_t axis = 0; axis < sizes.size(); ++axis) {
+        if (sizes[axis] != 1) strides.push_back(own[axis]);
+      }
+    }
+    for (size_t axis = 0; axis < group_.extents.size(); ++axis) {
+      if (!member.per_element && group_.reduced[axis])
+        strides.insert(strides.begin() + static_cast<ptrdiff_t>(axis), 0);
+    }
+    return strides;
+  }
+
+  bool variesInRow(const Expr& expr) const {
+    for (size_t axis = 0; axis < group_.reduced.size(); ++axis) {
+      if (group_.reduced[axis] && expr.contains(coordinate(axis))) return true;
+    }
+    return false;
+  }
+
+  NodeId add(Node node) {
+    const auto varies = [&](const Guard& guard) {
+      return std::ranges::any_of(guard,
+                                 [&](const Condition& each) { return variesInRow(each.slack); });
+    };
+    node.per_element =
+        node.kind != Node::Kind::Reduce &&
+        (std::ranges::any_of(node.operands,
+                             [&](NodeId id) { return segment_.nodes[id].per_element; }) ||
+         variesInRow(node.address) || varies(node.valid) ||
+         std::ranges::any_of(node.guards, varies) ||
+         (node.scalar.asExpr() != nullptr && variesInRow(*node.scalar.asExpr())));
+    segment_.nodes.push_back(std::move(node));
+    return segment_.nodes.size() - 1;
+  }
+
+  NodeId cast(NodeId value, DataType dtype) {
+    if (segment_.nodes[value].dtype == dtype) return value;
+    const auto [entry, is_new] = casts_.try_emplace(value * 16 + static_cast<size_t>(dtype));
+    if (is_new)
+      entry->second = add({.kind = Node::Kind::Cast, .dtype = dtype, .operands = {value}});
+    return entry->second;
+  }
+
+  NodeId fail() {
+    has_failed_ = true;
+    return add({.kind = Node::Kind::Scalar, .dtype = DataType::Int64});
+  }
+
+  NodeId obtain(const TensorView* tensor, const Place& place) {
+    for (const auto& [known, node] : obtained_[tensor]) {
+      if (known == place) return node;
+    }
+    const Provision provision = tensor->isFusionInput() ? Provision::Load : provision_(tensor);
+    if (provision == Provision::Impossible || has_failed_) return fail();
+    NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
+    if (provision == Provision::ComputeAsStored) node = cast(node, situation_.storedType(tensor));
+    obtained_[tensor].emplace_back(place, node);
+    return node;
+  }
+
+  NodeId load(const TensorView* tensor, const Place& place) {
+    const std::vector<Expr> strides = situation_.stridesOf(tensor);
+    Node node{.kind = Node::Kind::Load,
+              .dtype = situation_.storedType(tensor),
+              .source = tensor,
+              .valid = place.valid};
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+      node.address = node.address + place.coordinates[axis] * strides[axis];
+    node.address = facts_.simplify(node.address);
+    if (place.gather != nullptr) {
+      node.operands = {place.gather_index};
+      node.operation = place.gather;
+      node.gather_extent = situation_.specialize(place.gather->gather_extent);
+    }
+    for (const NodeId id : loads_) {
+      const Node& other = segment_.nodes[id];
+      if (other.source == tensor && other.address == node.address && other.valid == node.valid &&
+          other.operands == node.operands && other.operation == node.operation) {
+        return id;
+      }
+    }
+    return loads_.emplace_back(add(std::move(node)));
+  }
+
+  Guard validity(const Operand& operand, const Place& place) const {
+    Guard guard = operand.map.valid;
+    for (Condition& condition : guard) condition.slack = situation_.specialize(condition.slack);
+    return facts_.simplify(substitute(guard, atCoordinates(place.coordinates)));
+  }
+
+  NodeId obtain(const Operand& operand, const Place& place) {
+    const Substitution at = atCoordinates(place.coordinates);
+    const auto moved = [&](const Expr& expr) {
+      return facts_.simplify(substitute(situation_.specialize(expr), at));
+    };
+    if (operand.tensor == nullptr) {
+      const Expr* expr = operand.scalar.asExpr();
+      return add({.kind = Node::Kind::Scalar,
+                  .dtype = operand.scalar.dtype(),
+                  .scalar = expr != nullptr ? Scalar(moved(*expr)) : operand.scalar});
+    }
+    Place source{{}, both(place.valid, validity(operand, place)), place.gather, place.gather_index};
+    const std::vector<Expr>& sizes = situation_.sizesOf(operand.tensor);
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      source.coordinates.push_back(sizes[axis] == 1 ? 0 : moved(operand.map.coordinates[axis]));
+    }
+    return obtain(operand.tensor, source);
+  }
+
+  NodeId compute(const TensorView* tensor, const Place& place) {
+    for (const auto& [known, node] : computed_[tensor]) {
+      if (known == place) return node;
+    }
+    const Operation& operation = *tensor->definition();
+    NodeId node = 0;
+    if (operation.kind == Operation::Kind::Reduce) {
+      node = resultOf(tensor, place);
+    } else if (operation.kind == Operation::Kind::Move) {
+      node = move(operation, place);
+    } else if (operation.kind == Operation::Kind::Gather) {
+      node = obtain(operation.operands[1], {place.coordinates, place.valid, &operation,
+                                            obtain(operation.operands[0], place)});
+    } else {
+      Node apply{.kind = Node::Kind::Apply,
+                 .dtype = computeType(tensor->dtype()),
+                 .operation = &operation};
+      for (const Operand& operand : operation.operands)
+        apply.operands.push_back(obtain(operand, place));
+      node = add(std::move(apply));
+    }
+    computed_[tensor].emplace_back(place, node);
+    for (const bool per_element : {false, true}) {
+      const Group::Member member{tensor, per_element || !hasRows()};
+      if (place.valid.empty() && place.gather == nullptr && (!per_element || hasRows()) &&
+          fits(situation_, group_, member) &&
+          place.coordinates == placeOf(situation_.sizesOf(tensor), member.per_element)) {
+        built_.storable.push_back(member);
+      }
+    }
+    return node;
+  }
+
+  NodeId move(const Operation& operation, const Place& place) {
+    const DataType type = operation.outputs[0]->dtype();
+    Node select{.kind = Node::Kind::Select, .dtype = type};
+    for (const Operand& operand : operation.operands) {
+      const bool is_last = &operand == &operation.operands.back();
+      Guard guard = validity(operand, place);
+      if (!is_last && std::ranges::count(guard, Condition{-1}) > 0) continue;
+      NodeId value = obtain(operand, place);
+      // A value may be wider than its tensor's type. Only a change of type rounds it.
+      if (operand.tensor == nullptr || operand.tensor->dtype() != type) value = cast(value, type);
+      if (segment_.nodes[value].dtype != type) select.dtype = computeType(type);
+      select.operands.push_back(value);
+      if (is_last || guard.empty()) break;
+      select.guards.push_back(std::move(guard));
+    }
+    return select.guards.empty() ? select.operands[0] : add(std::move(select));
+  }
+
+  NodeId resultOf(const TensorView* tensor, const Place& place) {
+    const Operation* operation = tensor->definition();
+    if (std::ranges::count(group_.reductions, operation) == 0 || place.gather != nullptr ||
+        place.coordinates != placeOf(situation_.sizesOf(tensor), false)) {
+      return fail();
+    }
+    if (!reductions_.contains(operation)) {
+      std::vector<Expr> extents;
+      for (const IterDomain* axis : operation->domain.root())
+        extents.push_back(situation_.specialize(axis->extent()));
+      Node reduce{.kind = Node::Kind::Reduce,
+                  .dtype = computeType(operation->outputs[0]->dtype()),
+                  .operation = operation};
+      for (const Operand& operand : operation->operands)
+        reduce.operands.push_back(obtain(operand, {placeOf(extents, true)}));
+      const NodeId node = add(std::move(reduce));
+      reductions_[operation] = node;
+    }
+    const size_t component =
+        std::ranges::find(operation->outputs, tensor) - operation->outputs.begin();
+    if (component == 0) return reductions_.at(operation);
+    return add({.kind = Node::Kind::Result,
+                .dtype = computeType(tensor->dtype()),
+                .operands = {reductions_.at(operation)},
+                .component = component});
+  }
+
+  using Memo = std::unordered_map<const TensorView*, std::vector<std::pair<Place, NodeId>>>;
+
+  const Situation& situation_;
+  const Group& group_;
+  const std::function<Provision(const TensorView*)>& provision_;
+  BuiltSegment built_;
+  Segment& segment_;
+  Facts facts_;
+  Memo obtained_;
+  Memo computed_;
+  std::unordered_map<const Operation*, NodeId> reductions_;
+  std::unordered_map<size_t, NodeId> casts_;  // by value and type
+  std::vector<NodeId> loads_;
+  bool has_failed_ = false;
+};
+
+}  // namespace
+
+std::optional<BuiltSegment> buildSegment(
+    const Situation& situation, const Group& group,
+    const std::function<Provision(const TensorView*)>& provision) {
+  return Builder(situation, group, provision).build();
+}
+
+std::vector<Expr> withoutOnes(std::vector<Expr> sizes) {
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+std::vector<Expr> extentsOf(const Group& group, bool per_element) {
+  std::vector<Expr> extents;
+  for (size_t axis = 0; axis < group.extents.size(); ++axis) {
+    if (per_element || !group.reduced[axis]) extents.push_back(group.extents[axis]);
+  }
+  return extents;
+}
+
+bool fits(const Situation& situation, const Group& group, const Group::Member& member) {
+  const std::vector<Expr>& sizes = situation.sizesOf(member.tensor);
+  const std::vector<Expr> extents = extentsOf(group, member.per_element);
+  return withoutOnes(sizes) == extents ||
+         (productOf(sizes) == productOf(extents) &&
+          situation.stridesOf(member.tensor) == rowMajorStrides(sizes));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,51 @@
+// Expands the tensors that a kernel is to produce into a Segment.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "scheduler/segment.h"
+#include "scheduler/situation.h"
+
+namespace fusewright {
+
+// An iteration space, and the tensors to be computed in it.
+struct Group {
+  struct Member {
+    const TensorView* tensor;
+    bool per_element;  // it spans the whole space in row-major order, or else the rows
+  };
+
+  std::vector<Expr> extents;
+  std::vector<bool> reduced;
+  std::vector<const Operation*> reductions;
+  std::vector<Member> stored;
+};
+
+// How the segmenter wants a tensor to be obtained.
+enum class Provision : uint8_t {
+  Compute,
+  ComputeAsStored,  // rounded to its type, so that all kernels agree on its value
+  Load,
+  Impossible,
+};
+
+struct BuiltSegment {
+  Segment segment;
+  // The tensors that it computes once for each of their elements, and so could store.
+  std::vector<Group::Member> storable;
+};
+
+// Empty if a value would need a reduction of this group at another row, or is Impossible.
+std::optional<BuiltSegment> buildSegment(
+    const Situation& situation, const Group& group,
+    const std::function<Provision(const TensorView*)>& provision);
+
+// The sizes that are not the constant 1.
+std::vector<Expr> withoutOnes(std::vector<Expr> sizes);
+// Those of the whole space, or of its rows.
+std::vector<Expr> extentsOf(const Group& group, bool per_element);
+// Whether the tensor's elements can be stored from that part of the space.
+bool fits(const Situation& situation, const Group& group, const Group::Member& member);
+
+}  // namespace fusewright

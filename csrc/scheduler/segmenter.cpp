@@ -1,0 +1,340 @@
+#include "scheduler/segmenter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <set>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "scheduler/cost_model.h"
+#include "scheduler/segment_builder.h"
+
+namespace fusewright {
+namespace {
+
+// They bound a kernel's registers and compile time, and the segmenter's own work for each
+// operation.
+constexpr size_t kMostNodes = 2 * kMostNodesInValue;
+constexpr size_t kMostLoads = kMostLoadsInValue + 8;
+constexpr size_t kMostResults = 12;
+constexpr size_t kMostKernelsTried = 4;
+// A split must win by this factor, since the estimate is rough and memory for intermediates is not
+// free.
+constexpr double kSplitMargin = 0.95;
+
+std::vector<const TensorView*> sourcesOf(const Segment& segment) {
+  std::vector<const TensorView*> sources;
+  for (const Segment::Node& node : segment.nodes) {
+    if (node.source != nullptr) sources.push_back(node.source);
+  }
+  return sources;
+}
+
+std::string microseconds(double time) { return str(std::round(time * 10) / 10, " us"); }
+
+class Segmenter {
+ public:
+  Segmenter(const Situation& situation, Boundaries boundaries, KernelLibrary& library,
+            bool fuse_always)
+      : situation_(situation),
+        library_(library),
+        fuse_always_(fuse_always),
+        boundaries_(std::move(boundaries)),
+        why_stored_(boundaries_) {
+    for (const Fusion::Output& output : situation.fusion().outputs())
+      outputs_.insert(output.tensor);
+  }
+
+  Segmentation run() {
+    for (const Operation* operation : situation_.fusion().operations()) {
+      if (operation->kind == Operation::Kind::Input) continue;
+      if (operation->kind == Operation::Kind::Reduce || isStored(operation->outputs[0]))
+        add(*operation);
+    }
+    return finish();
+  }
+
+ private:
+  struct Kernel {
+    Group group;  // its stores include every reduction's results, until `finish` drops the unread
+    std::string why_apart;
+    double time = 0;
+  };
+  struct Home {
+    size_t kernel;
+    bool per_element;
+  };
+
+  bool isStored(const TensorView* tensor) const {
+    return outputs_.contains(tensor) || why_stored_.contains(tensor);
+  }
+
+  // Whether writing and reading it beats computing it again from what is stored.
+  bool isWorthStoring(const TensorView* tensor) {
+    const auto [verdict, is_new] = worth_storing_.try_emplace(tensor, false);
+    const Operation& definition = *tensor->definition();
+    const bool is_view = definition.kind == Operation::Kind::Move &&
+                         definition.operands[0].tensor != nullptr &&
+                         definition.operands.size() == 1 &&
+                         sizeOf(definition.operands[0].tensor->dtype()) <= sizeOf(tensor->dtype());
+    if (!is_new || is_view) return verdict->second;
+    constexpr double kHiddenInstructions = 16;  // a memory-bound kernel has time for these
+    double bytes = 0;
+    double instructions = -kHiddenInstructions;
+    std::unordered_set<const TensorView*> seen = {tensor};
+    for (std::vector<const TensorView*> pending = {tensor}; !pending.empty();) {
+      const TensorView* next = pending.back();
+      pending.pop_back();
+      const Operation& operation = *next->definition();
+      if (operation.kind == Operation::Kind::Input || operation.kind == Operation::Kind::Reduce ||
+          isStored(next)) {
+        bytes += static_cast<double>(
+            std::min(situation_.elementsOf(next), situation_.elementsOf(tensor)) *
+            sizeOf(next->dtype()));
+        continue;
+      }
+      instructions += instructionsFor(operation);
+      for (const Operand& operand : operation.operands) {
+        if (operand.tensor != nullptr && seen.insert(operand.tensor).second)
+          pending.push_back(operand.tensor);
+      }
+    }
+    bytes += std::max(instructions, 0.0) * static_cast<double>(situation_.elementsOf(tensor)) *
+             bytesPerInstruction(library_.target());
+    return verdict->second = bytes > 2 * static_cast<double>(situation_.bytesOf(tensor));
+  }
+
+  Provision provide(const TensorView* tensor, size_t kernel, bool may_store_more) {
+    const auto home = homes_.find(tensor);
+    const bool is_earlier = home != homes_.end() && home->second.kernel < kernel;
+    const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
+    if (is_earlier && (is_total || isStored(tensor) || (may_store_more && isWorthStoring(tensor))))
+      return Provision::Load;
+    if (boundaries_.contains(tensor)) return Provision::Impossible;
+    return isStored(tensor) ? Provision::ComputeAsStored : Provision::Compute;
+  }
+
+  std::optional<BuiltSegment> build(const Group& group, size_t kernel, bool may_store_more = true) {
+    return buildSegment(situation_, group, [&](const TensorView* tensor) {
+      return provide(tensor, kernel, may_store_more);
+    });
+  }
+
+  Group groupOf(const Operation& operation) const {
+    Group group;
+    for (const IterDomain* axis : operation.domain.root()) {
+      const Expr extent = situation_.specialize(axis->extent());
+      if (extent == 1) continue;
+      group.extents.push_back(extent);
+      group.reduced.push_back(axis->isReduction());
+    }
+    const bool reduces = operation.kind == Operation::Kind::Reduce;
+    if (reduces) group.reductions = {&operation};
+    for (const TensorView* output : operation.outputs) group.stored.push_back({output, !reduces});
+    return group;
+  }
+
+  // `host` with the work of `guest` too, if their spaces agree.
+  std::optional<Group> joined(Group host, const Group& guest) const {
+    if (!guest.reductions.empty()) {
+      if (host.extents != guest.extents ||
+          (!host.reductions.empty() && host.reduced != guest.reduced))
+        return std::nullopt;
+      host.reduced = guest.reduced;
+      host.reductions.push_back(guest.reductions[0]);
+      host.stored.insert(host.stored.end(), guest.stored.begin(), guest.stored.end());
+      return host;
+    }
+    for (const bool per_element : {true, false}) {
+      if (!fits(situation_, host, {guest.stored[0].tensor, per_element})) continue;
+      host.stored.push_back({guest.stored[0].tensor, per_element});
+      return host;
+    }
+    return std::nullopt;
+  }
+
+  // The kernels that share data with a segment and run late enough to take its work, latest first.
+  std::vector<size_t> possibleHosts(const Segment& segment) const {
+    size_t earliest = 0;
+    std::set<size_t, std::greater<>> hosts;
+    for (const TensorView* source : sourcesOf(segment)) {
+      if (const auto home = homes_.find(source); home != homes_.end()) {
+        if (isStored(source) || source->definition()->kind == Operation::Kind::Reduce)
+          earliest = std::max(earliest, home->second.kernel);
+        hosts.insert(home->second.kernel);
+      }
+      if (const auto readers = readers_.find(source); readers != readers_.end()) {
+        for (const size_t reader :
+             readers->second | std::views::reverse | std::views::take(kMostKernelsTried))
+          hosts.insert(reader);
+      }
+    }
+    std::vector<size_t> result(hosts.begin(), hosts.upper_bound(earliest));
+    result.resize(std::min(result.size(), kMostKernelsTried));
+    return result;
+  }
+
+  void add(const Operation& operation) {
+    const Group own = groupOf(operation);
+    std::optional<BuiltSegment> alone = build(own, kernels_.size());
+    FW_ASSERT(alone.has_value(), operation.name, " cannot be computed on its own");
+    const double own_time = library_.timeOf(situation_, alone->segment);
+    const std::string name = operation.outputs[0]->name();
+    std::string why_apart;
+    for (const size_t index : possibleHosts(alone->segment)) {
+      const auto refuse = [&](const auto&... why) {
+        if (why_apart.empty()) why_apart = str(name, " ", why...);
+      };
+      const std::optional<Group> group = joined(kernels_[index].group, own);
+      if (!group) {
+        refuse(
+            "has another shape, or reduces other axes, than the kernel that it shares data with");
+        continue;
+      }
+      const std::optional<BuiltSegment> built = build(*group, index);
+      if (!built) {
+        refuse("reads a value that must be complete in global memory first");
+      } else if (group->stored.size() > kMostResults || built->segment.nodes.size() > kMostNodes ||
+                 sourcesOf(built->segment).size() > kMostLoads) {
+        refuse("would make a kernel too large");
+      } else {
+        const double time = library_.timeOf(situation_, built->segment);
+        const double apart = kernels_[index].time + own_time;
+        if (fuse_always_ || time * kSplitMargin <= apart)
+          return commit(index, {*group, kernels_[index].why_apart, time}, *built);
+        refuse("is faster apart: ", microseconds(apart), " against ", microseconds(time), " fused");
+      }
+    }
+    if (why_apart.empty()) why_apart = name + " shares no data with a kernel that could take it";
+    commit(kernels_.size(), {own, std::move(why_apart), own_time}, *alone);
+  }
+
+  void commit(size_t index, Kernel kernel, const BuiltSegment& built) {
+    kernels_.resize(std::max(kernels_.size(), index + 1));
+    for (const Group::Member& member : kernel.group.stored)
+      homes_[member.tensor] = {index, member.per_element};
+    for (const Group::Member& member : built.storable) {
+      if (!isStored(member.tensor)) homes_.emplace(member.tensor, Home{index, member.per_element});
+    }
+    kernels_[index] = std::move(kernel);
+    for (const TensorView* source : sourcesOf(built.segment)) {
+      std::vector<size_t>& readers = readers_[source];
+      if (readers.empty() || readers.back() != index) readers.push_back(index);
+      if (source->isFusionInput() || isStored(source) ||
+          source->definition()->kind == Operation::Kind::Reduce)
+        continue;
+      why_stored_[source] = "storing it costs less than computing it again";
+      kernels_[homes_.at(source).kernel].group.stored.push_back(
+          {source, homes_.at(source).per_element});
+    }
+  }
+
+  // A kernel with reductions may have too few or too hungry blocks for the work that feeds them.
+  // Returns that work as a segment of its own, and changes `built`, if the two are faster apart.
+  std::optional<PlannedSegment> splitOffFirstStage(size_t index, const Group& group,
+                                                   BuiltSegment& built) {
+    constexpr size_t kMostCutsTried = 3;
+    if (fuse_always_ || group.reductions.empty()) return std::nullopt;
+    const double fused_time = library_.timeOf(situation_, built.segment);
+    const TensorView* tensor = group.reductions[0]->operands[0].tensor;
+    for (size_t tried = 0; tried < kMostCutsTried && tensor != nullptr; ++tried) {
+      const Operation& definition = *tensor->definition();
+      if (tensor->isFusionInput() || isStored(tensor) || split_off_.contains(tensor) ||
+          definition.kind == Operation::Kind::Reduce)
+        break;
+      if (isWorthStoring(tensor)) {
+        std::optional<BuiltSegment> first = build(groupOf(definition), index, false);
+        std::optional<BuiltSegment> rest =
+            buildSegment(situation_, group, [&](const TensorView* each) {
+              return each == tensor ? Provision::Load : provide(each, index, false);
+            });
+        // Another kernel that recomputes it would not round as this store does.
+        const bool keeps_value =
+            !isHalfType(tensor->dtype()) || definition.name == "cast" || kernels_.size() == 1;
+        if (first && rest && keeps_value) {
+          const double time = library_.timeOf(situation_, first->segment) +
+                              library_.timeOf(situation_, rest->segment);
+          if (time < kSplitMargin * fused_time) {
+            built = *std::move(rest);
+            split_off_[tensor] =
+                str("the reduction after it would starve its computation: ", microseconds(time),
+                    " apart against ", microseconds(fused_time), " fused");
+            return PlannedSegment{std::move(first->segment),
+                                  std::exchange(kernels_[index].why_apart,
+                                                str("it is faster apart from ", tensor->name()))};
+          }
+        }
+      }
+      tensor = definition.operands[0].tensor;
+    }
+    return std::nullopt;
+  }
+
+  // Last kernel first, so that each stores only what is read.
+  Segmentation finish() {
+    Segmentation result;
+    std::unordered_set<const TensorView*> needed = outputs_;
+    const auto take = [&](PlannedSegment planned) {
+      for (const TensorView* source : sourcesOf(planned.segment)) needed.insert(source);
+      for (const Segment::Store& store : planned.segment.stores) {
+        if (outputs_.contains(store.tensor)) continue;
+        const Boundaries& reasons = split_off_.contains(store.tensor) ? split_off_ : why_stored_;
+        result.why_stored[store.tensor] = reasons.contains(store.tensor)
+                                              ? reasons.at(store.tensor)
+                                              : "a later kernel needs this total";
+      }
+      result.segments.push_back(std::move(planned));
+    };
+    for (size_t index = kernels_.size(); index-- > 0;) {
+      Group group = kernels_[index].group;
+      std::erase_if(group.stored,
+                    [&](const Group::Member& member) { return !needed.contains(member.tensor); });
+      if (group.stored.empty()) continue;
+      std::optional<BuiltSegment> built = build(group, index, false);
+      FW_ASSERT(built.has_value(), "kernel ", index, " can no longer be built");
+      std::optional<PlannedSegment> first_stage = splitOffFirstStage(index, group, *built);
+      take({std::move(built->segment), kernels_[index].why_apart});
+      if (first_stage) take(*std::move(first_stage));
+    }
+    std::ranges::reverse(result.segments);
+    keepRecomputationsEqual(result.segments);
+    return result;
+  }
+
+  // One kernel may approximate where another may not, yet x - max(x) relies on the same x in both.
+  static void keepRecomputationsEqual(std::vector<PlannedSegment>& segments) {
+    std::unordered_map<const Operation*, std::set<const PlannedSegment*>> computed_by;
+    for (const PlannedSegment& planned : segments) {
+      for (const Segment::Node& node : planned.segment.nodes)
+        computed_by[node.operation].insert(&planned);
+    }
+    for (PlannedSegment& planned : segments) {
+      for (Segment::Node& node : planned.segment.nodes) {
+        node.must_be_exact =
+            node.kind == Segment::Node::Kind::Apply && computed_by.at(node.operation).size() > 1;
+      }
+    }
+  }
+
+  const Situation& situation_;
+  KernelLibrary& library_;
+  bool fuse_always_;
+  Boundaries boundaries_;
+  Boundaries why_stored_;
+  Boundaries split_off_;
+  std::unordered_set<const TensorView*> outputs_;
+  std::vector<Kernel> kernels_;
+  std::unordered_map<const TensorView*, Home> homes_;  // the first kernel that could store it
+  std::unordered_map<const TensorView*, std::vector<size_t>> readers_;
+  std::unordered_map<const TensorView*, bool> worth_storing_;
+};
+
+}  // namespace
+
+Segmentation segment(const Situation& situation, const Boundaries& boundaries,
+                     KernelLibrary& library, bool fuse_always) {
+  return Segmenter(situation, boundaries, library, fuse_always).run();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,105 @@
+#include "scheduler/situation.h"
+
+#include <algorithm>
+
+namespace fusewright {
+
+Situation::Situation(const Fusion& fusion, const Signature& signature, Bindings bindings)
+    : fusion_(fusion), bindings_(std::move(bindings)) {
+  std::vector<std::pair<const TensorView*, const Signature::Input*>> inputs;
+  std::unordered_map<Expr, bool> leads;
+  for (size_t i = 0; i < signature.inputs.size(); ++i) {
+    const auto* const* tensor = std::get_if<TensorView*>(&fusion.inputs()[i]);
+    if (tensor == nullptr) continue;
+    inputs.emplace_back(*tensor, &signature.inputs[i]);
+    for (int64_t axis = 0; axis < (*tensor)->rank(); ++axis) {
+      bool& always_leads = leads.emplace((*tensor)->size(axis), true).first->second;
+      always_leads &= axis == 0;
+    }
+  }
+  // A batch of one runs well enough in the general kernel.
+  for (const auto& [size, always_leads] : leads) {
+    if (!always_leads && size.kind() == Expr::Kind::Symbol && valueOf(size) == 1)
+      known_.emplace(size, 1);
+  }
+  for (const Operation* operation : fusion.operations()) {
+    if (operation->kind != Operation::Kind::Move) continue;
+    for (const IterDomain* axis : operation->domain.root()) noteEvenDivisions(axis->extent());
+  }
+  for (const auto& [tensor, input] : inputs) {
+    std::vector<Expr>& strides = strides_[tensor] = input->strides;
+    const std::vector<Expr>& sizes = sizesOf(tensor);
+    for (Expr& stride : strides) stride = specialize(stride);
+    // From the innermost in memory outwards, name each stride by the one that it packs around.
+    std::vector<size_t> order;
+    for (size_t axis = strides.size(); axis-- > 0;) order.push_back(axis);
+    std::ranges::stable_sort(order, {}, [&](size_t axis) { return valueOf(strides[axis]); });
+    Expr packed = 1;
+    for (const size_t axis : order) {
+      const int64_t value = valueOf(strides[axis]);
+      if (value == valueOf(packed)) {
+        strides[axis] = packed;
+      } else if (value == 0) {
+        strides[axis] = 0;
+        continue;
+      }
+      packed = strides[axis] * sizes[axis];
+    }
+    misalignments_[tensor] = valueOf(input->symbol.value_or(0));
+  }
+  for (size_t i = 0; i < fusion.outputs().size(); ++i) {
+    const Fusion::Output& output = fusion.outputs()[i];
+    std::vector<Expr> strides = signature.outputs[i].strides;
+    for (Expr& stride : strides) stride = specialize(stride);
+    strides_[output.tensor] = output.updates != nullptr ? strides_.at(output.updates) : strides;
+    if (output.updates != nullptr)
+      misalignments_[output.tensor] = misalignments_.at(output.updates);
+  }
+}
+
+void Situation::noteEvenDivisions(const Expr& extent) {
+  for (const Expr& operand : extent.operands()) noteEvenDivisions(operand);
+  if (extent.kind() != Expr::Kind::FloorDiv) return;
+  const Expr& whole = extent.operands()[0];
+  const int64_t parts = extent.operands()[1].asConstant().value_or(0);
+  if (whole.kind() != Expr::Kind::Symbol || !whole.plainlyNonNegative() || parts == 0 ||
+      known_.contains(whole) || valueOf(whole) % parts != 0)
+    return;
+  const Expr part = Expr::symbol(whole.name() + "_part", Expr::Role::Size);
+  bindings_[part] = valueOf(whole) / parts;
+  known_.emplace(whole, part * parts);
+}
+
+Expr Situation::specialize(const Expr& expr) const {
+  return substitute(fusion_.resolve(expr), known_);
+}
+
+const std::vector<Expr>& Situation::sizesOf(const TensorView* tensor) const {
+  const auto [entry, is_new] = sizes_.try_emplace(tensor);
+  if (is_new) {
+    for (const Expr& size : tensor->sizes()) entry->second.push_back(specialize(size));
+  }
+  return entry->second;
+}
+
+std::vector<Expr> Situation::stridesOf(const TensorView* tensor) const {
+  const auto found = strides_.find(tensor);
+  return found != strides_.end() ? found->second : rowMajorStrides(sizesOf(tensor));
+}
+
+int64_t Situation::elementsOf(const TensorView* tensor) const {
+  return valueOf(productOf(sizesOf(tensor)));
+}
+
+DataType Situation::storedType(const TensorView* tensor) const {
+  const bool is_total =
+      tensor->definition()->kind == Operation::Kind::Reduce && !strides_.contains(tensor);
+  return is_total ? computeType(tensor->dtype()) : tensor->dtype();
+}
+
+int64_t Situation::misalignmentOf(const TensorView* tensor) const {
+  const auto found = misalignments_.find(tensor);
+  return found == misalignments_.end() ? 0 : found->second;
+}
+
+}  // namespace fusewright
