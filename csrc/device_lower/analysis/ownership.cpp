@@ -5,9 +5,10 @@
 namespace fusewright {
 namespace {
 
-// offset == slot * index + rest
+// offset == slot * place + rest
 struct Digit {
   Expr slot;
+  Expr place;  // the index, or its distance from its last value
   Expr rest;
   int64_t width;
   const Facts* facts;
@@ -18,7 +19,10 @@ std::optional<Digit> digitOf(const kir::Kernel& kernel, const Site& site, const 
   const int64_t element = sizeOf(kernel.buffers[site.access.buffer].dtype);
   const auto [slot, rest] = divideTerms(facts.simplify(site.access.index) * element, index);
   if (slot == 0 || slot.varies() || rest.contains(index)) return std::nullopt;
-  return Digit{slot, rest, element * site.access.width, &facts};
+  const int64_t width = element * site.access.width;
+  if (const Expr* extent = facts.extentOf(index); extent != nullptr && (-slot).plainlyNonNegative())
+    return Digit{-slot, *extent - 1 - index, rest + slot * (*extent - 1), width, &facts};
+  return Digit{slot, index, rest, width, &facts};
 }
 
 // The slots of all the values that the index can take, and the strides of the other indices.
@@ -36,10 +40,10 @@ void suggestPeriods(const Digit& digit, const Expr& index, std::vector<Expr>& pe
   }
 }
 
-bool fitsPeriod(const Digit& digit, const Expr& index, const Expr& period) {
+bool fitsPeriod(const Digit& digit, const Expr& period) {
   const Expr within = divideTerms(digit.rest, period).rest;
   return digit.facts->provesWithin(within, digit.slot - digit.width + 1) &&
-         digit.facts->proves(atMost(digit.slot * index + within + digit.width, period));
+         digit.facts->proves(atMost(digit.slot * digit.place + within + digit.width, period));
 }
 
 }  // namespace
@@ -56,13 +60,13 @@ std::optional<Expr> Ownership::period(size_t a, size_t b, const Expr& index) con
   const std::optional<Digit> first = digitOf(outline_.kernel, outline_.sites[a], factsAt(a), index);
   const std::optional<Digit> second =
       digitOf(outline_.kernel, outline_.sites[b], factsAt(b), index);
-  if (!first || !second || first->slot != second->slot) return std::nullopt;
+  if (!first || !second || first->slot != second->slot || first->place != second->place)
+    return std::nullopt;
   std::vector<Expr> candidates;
   suggestPeriods(*first, index, candidates);
   suggestPeriods(*second, index, candidates);
   for (const Expr& candidate : candidates) {
-    if (fitsPeriod(*first, index, candidate) && fitsPeriod(*second, index, candidate))
-      return candidate;
+    if (fitsPeriod(*first, candidate) && fitsPeriod(*second, candidate)) return candidate;
   }
   return std::nullopt;
 }

@@ -6,6 +6,7 @@
 //
 // Then t == (offset % period) / slot: the byte alone says who touches it. Two accesses with the
 // same slot and period agree on that wherever their buffers start a multiple of the period apart.
+// Two accesses that both run backwards count t from its last value.
 #pragma once
 
 #include <optional>
