@@ -20,7 +20,7 @@ struct Outcome {
 };
 
 // What the kernel's allocator would do with `promoted` promoted too.
-Outcome replan(kir::Kernel kernel, const Bindings& bindings,
+Outcome replan(kir::Kernel kernel, const Bindings& bindings, bool automatic_promotion,
                const std::vector<kir::BufferId>& promoted) {
   for (kir::Buffer& buffer : kernel.buffers) buffer.offset.reset();
   for (const kir::BufferId id : promoted) kernel.buffers[id].promote_reuse = true;
@@ -30,7 +30,9 @@ Outcome replan(kir::Kernel kernel, const Bindings& bindings,
              stmt.as<kir::Sync>()->cause != kir::SyncCause::DataFlow;
     });
   });
-  const LowerOptions options{.shared_allocator = kernel.shared_allocator, .target = kernel.target};
+  const LowerOptions options{.shared_allocator = kernel.shared_allocator,
+                             .automatic_promotion = automatic_promotion,
+                             .target = kernel.target};
   PassContext context{options, Assumptions(bindings)};
   insertBarriers(kernel, context);
   if (kernel.shared_allocator == SharedAllocator::Stack) {
@@ -47,10 +49,13 @@ std::vector<std::string> promotionAdvice(const kir::Kernel& kernel, const Bindin
                                          const MemoryPlan& plan) {
   std::vector<std::string> advice;
   if (plan.shared_bytes <= plan.lower_bound_bytes) return advice;
-  const Outcome base = replan(kernel, bindings, {});
+  // Advice is measured from the plan at hand, which may or may not have promotions of its own.
+  Outcome base = replan(kernel, bindings, /*automatic_promotion=*/false, {});
+  const bool automatic_promotion = base.bytes > plan.shared_bytes;
+  if (automatic_promotion) base = replan(kernel, bindings, automatic_promotion, {});
   int64_t least_bytes = base.bytes;
   const auto consider = [&](const std::vector<kir::BufferId>& promoted, int64_t to_beat) {
-    const Outcome outcome = replan(kernel, bindings, promoted);
+    const Outcome outcome = replan(kernel, bindings, automatic_promotion, promoted);
     if (outcome.bytes >= to_beat || outcome.bytes >= plan.shared_bytes) return;
     least_bytes = std::min(least_bytes, outcome.bytes);
     const int64_t barriers = outcome.barriers - base.barriers;
