@@ -69,6 +69,28 @@ TEST_F(SharedMemoryOwners, AreProvenForAnyNumberOfThreads) {
   }
 }
 
+TEST_F(SharedMemoryOwners, AreToldApartInEitherDirection) {
+  const std::vector<Expr> slots = {t, 63 - t, 64 - t, t + 1, 126 - 2 * t, 127 - 2 * t, 127 - t};
+  for (const Expr& written : slots) {
+    for (const Expr& read : slots) {
+      SCOPED_TRACE(str(written, " then ", read));
+      KernelBuilder b(64);
+      const kir::BufferId x = b.input(128);
+      const kir::BufferId s = b.shared(128);
+      b.add(b.copy(s, t, x, t));
+      b.add(b.copy(s, t + 64, x, t + 64));
+      b.add({kir::Sync{}});
+      b.add(b.copy(s, written, x, t));
+      b.add(b.copy(b.output(64), t, s, read));
+      const int64_t barriers = lowerBuilt(b).barriers;
+      EXPECT_NO_THROW(simulate(kernel, {ramp(128)}));
+      if (written == read) {
+        EXPECT_EQ(barriers, 1);
+      }
+    }
+  }
+}
+
 TEST_F(SharedMemoryOwners, DependOnTheWidthOfAnElementAndNotOnItsType) {
   EXPECT_EQ(passThrough(t, /*promote=*/true, DataType::Int32).barriers, 0);
   EXPECT_EQ(passThrough(t, /*promote=*/true, DataType::Half).barriers, 1);

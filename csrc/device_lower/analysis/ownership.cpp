@@ -40,8 +40,8 @@ void suggestPeriods(const Digit& digit, const Expr& index, std::vector<Expr>& pe
   }
 }
 
-bool fitsPeriod(const Digit& digit, const Expr& period) {
-  const Expr within = divideTerms(digit.rest, period).rest;
+bool fitsPeriod(const Digit& digit, int64_t origin, const Expr& period) {
+  const Expr within = divideTerms(digit.rest - origin, period).rest;
   return digit.facts->provesWithin(within, digit.slot - digit.width + 1) &&
          digit.facts->proves(atMost(digit.slot * digit.place + within + digit.width, period));
 }
@@ -65,8 +65,13 @@ std::optional<Expr> Ownership::period(size_t a, size_t b, const Expr& index) con
   std::vector<Expr> candidates;
   suggestPeriods(*first, index, candidates);
   suggestPeriods(*second, index, candidates);
+  // Offsets may be counted from any byte, as long as it is the same for both.
+  const int64_t origin = first->rest.offset();
   for (const Expr& candidate : candidates) {
-    if (fitsPeriod(*first, candidate) && fitsPeriod(*second, candidate)) return candidate;
+    const auto fitsFrom = [&](int64_t byte) {
+      return fitsPeriod(*first, byte, candidate) && fitsPeriod(*second, byte, candidate);
+    };
+    if (fitsFrom(0) || (origin != 0 && fitsFrom(origin))) return candidate;
   }
   return std::nullopt;
 }
