@@ -49,8 +49,8 @@ class Box {
     // Proofs take divisors to be positive.
     const std::array<Expr, 8> divisors = {2, 3, 4, 8, n_, n_, 2 * n_, j_ + 1};
     const Sample d = leaf(divisors.at(below(divisors.size())));
-    const auto divide = [](auto x, auto y) { return floorDiv(x, y); };
-    const auto modulo = [](auto x, auto y) { return floorMod(x, y); };
+    const auto divide = [](const auto& x, const auto& y) { return floorDiv(x, y); };
+    const auto modulo = [](const auto& x, const auto& y) { return floorMod(x, y); };
     switch (below(10)) {
       case 0: return combine(a, b, std::plus{});
       case 1: return combine(a, b, std::minus{});
