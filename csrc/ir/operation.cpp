@@ -12,7 +12,8 @@ const Expr& coordinate(size_t axis) {
       table->push_back(Expr::symbol(str("c", i), Expr::Role::Index));
     return table;
   }();
-  FW_CHECK(axis < kMaxRank, "a tensor may have at most ", kMaxRank, " axes");
+  FW_CHECK(axis < kMaxRank, "a tensor may have at most ", kMaxRank,
+           " axes, but this one has at least ", axis + 1);
   return (*symbols)[axis];
 }
 

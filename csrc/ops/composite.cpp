@@ -139,6 +139,38 @@ TensorView* softplus(TensorView* x) {
   return as(x->dtype(), where(gt(wide, 20), wide, log1p(exp(wide))));
 }
 
+TensorView* siluBackward(TensorView* grad, TensorView* x) {
+  TensorView* wide = widen(x, "siluBackward");
+  TensorView* gate = sigmoid(wide);
+  TensorView* scaled = mul(widen(grad, "siluBackward"), gate);
+  return as(x->dtype(), mul(scaled, fma(wide, sub(1, gate), 1)));
+}
+
+TensorView* elu(TensorView* x, const Scalar& alpha) {
+  TensorView* wide = widen(x, "elu");
+  return as(x->dtype(), where(gt(wide, 0), wide, mul(expm1(wide), alpha)));
+}
+
+TensorView* hardSigmoid(TensorView* x) {
+  TensorView* wide = widen(x, "hardSigmoid");
+  return as(x->dtype(), div(clamp(add(wide, 3), 0, 6), 6));
+}
+
+TensorView* hardSwish(TensorView* x) {
+  TensorView* wide = widen(x, "hardSwish");
+  return as(x->dtype(), mul(wide, hardSigmoid(wide)));
+}
+
+TensorView* mish(TensorView* x) {
+  TensorView* wide = widen(x, "mish");
+  return as(x->dtype(), mul(wide, tanh(softplus(wide))));
+}
+
+TensorView* logSigmoid(TensorView* x) {
+  TensorView* wide = widen(x, "logSigmoid");
+  return as(x->dtype(), sub(minimum(wide, 0), log1p(exp(neg(abs(wide))))));
+}
+
 TensorView* gelu(TensorView* x, GeluKind kind) {
   TensorView* wide = widen(x, "gelu");
   return as(x->dtype(),

@@ -11,7 +11,13 @@ enum class GeluKind : uint8_t { Exact, Tanh };
 TensorView* relu(TensorView* x);
 TensorView* leakyRelu(TensorView* x, const Scalar& slope);
 TensorView* silu(TensorView* x);
+TensorView* siluBackward(TensorView* grad, TensorView* x);
 TensorView* softplus(TensorView* x);
+TensorView* elu(TensorView* x, const Scalar& alpha = 1.0);
+TensorView* hardSigmoid(TensorView* x);
+TensorView* hardSwish(TensorView* x);
+TensorView* mish(TensorView* x);
+TensorView* logSigmoid(TensorView* x);
 TensorView* gelu(TensorView* x, GeluKind kind = GeluKind::Exact);
 TensorView* geluBackward(TensorView* grad, TensorView* x, GeluKind kind = GeluKind::Exact);
 

@@ -72,6 +72,23 @@ TensorView* asBool(TensorView* x) {
   return nonNull(x, "a logical operation")->dtype() == DataType::Bool ? x : ne(x, 0);
 }
 
+double largestFinite(DataType type) {
+  switch (type) {
+    case DataType::Half: return 0x1.ffcp15;
+    case DataType::BFloat16: return 0x1.fep127;
+    case DataType::Float: return std::numeric_limits<float>::max();
+    default: return std::numeric_limits<double>::max();
+  }
+}
+
+TensorView* inType(DataType type, TensorView* x) {
+  return x->dtype() == type ? x : castOp(type, x);
+}
+
+TensorView* unlessNan(TensorView* a, TensorView* b, TensorView* result) {
+  return where(isnan(a), b, where(isnan(b), a, result));
+}
+
 }  // namespace
 
 Val::Val(TensorView* tensor) : tensor_(nonNull(tensor, "a pointwise operation")) {}
@@ -110,6 +127,7 @@ TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands) {
       }
     }
     if (added.tensor == nullptr) continue;
+    if (is_predicate && isHalfType(type)) added.tensor = inType(type, added.tensor);
     const size_t skipped = sizes.size() - added.tensor->rank();
     for (size_t axis = skipped; axis < sizes.size(); ++axis) {
       const bool stretched =
@@ -132,7 +150,11 @@ TensorView* castOp(DataType dtype, TensorView* x) {
   return defineMove(x->fusion(), "cast", x->sizes(), {{x, AccessMap::identity(x->rank())}}, dtype);
 }
 
-TensorView* square(TensorView* x) { return mul(x, x); }
+TensorView* square(TensorView* x) {
+  if (nonNull(x, "square")->dtype() == DataType::Bool) x = castOp(DataType::Int64, x);
+  return mul(x, x);
+}
+
 TensorView* frac(TensorView* x) { return sub(x, trunc(x)); }
 TensorView* isfinite(TensorView* x) { return bitwiseNot(bitwiseOr(isnan(x), isinf(x))); }
 
@@ -149,7 +171,48 @@ TensorView* lerp(TensorView* start, TensorView* end, const Val& weight) {
                                        computeType(span->dtype()));
   TensorView* result =
       where(lt(abs(share), 0.5), add(start, mul(span, share)), sub(end, mul(span, sub(1, share))));
-  return result->dtype() == span->dtype() ? result : castOp(span->dtype(), result);
+  return inType(span->dtype(), result);
+}
+
+TensorView* fmax(TensorView* a, TensorView* b) { return unlessNan(a, b, maximum(a, b)); }
+TensorView* fmin(TensorView* a, TensorView* b) { return unlessNan(a, b, minimum(a, b)); }
+
+TensorView* nanToNum(TensorView* x, double nan, std::optional<double> positive,
+                     std::optional<double> negative) {
+  if (!isFloating(nonNull(x, "nanToNum")->dtype())) return set(x);
+  // A value that is still wider than its type may overflow only once it is rounded.
+  if (isHalfType(x->dtype())) x = castOp(x->dtype(), x);
+  const double largest = largestFinite(x->dtype());
+  TensorView* bound = where(isinf(x), positive.value_or(largest), x);
+  bound =
+      where(eq(x, -std::numeric_limits<double>::infinity()), negative.value_or(-largest), bound);
+  return where(isnan(x), nan, bound);
+}
+
+TensorView* heaviside(TensorView* x, const Val& at_zero) {
+  TensorView* step = gt(x, 0);
+  return where(eq(x, 0), at_zero, inType(x->dtype(), step));
+}
+
+TensorView* logaddexp(TensorView* a, TensorView* b) {
+  const DataType type = operandType(Opcode::Div, {a, b});
+  a = inType(computeType(type), a);
+  b = inType(computeType(type), b);
+  // Equal infinities have no difference.
+  TensorView* gap = where(eq(a, b), 0, abs(sub(a, b)));
+  return inType(type, add(maximum(a, b), log1p(exp(neg(gap)))));
+}
+
+TensorView* xlogy(TensorView* a, TensorView* b) {
+  const DataType type = operandType(Opcode::Div, {a, b});
+  TensorView* product = mul(a, log(inType(computeType(type), b)));
+  return inType(type, where(bitwiseAnd(eq(a, 0), bitwiseNot(isnan(b))), 0, product));
+}
+
+TensorView* logit(TensorView* x) {
+  const DataType type = operandType(Opcode::Log, {x});
+  TensorView* wide = inType(computeType(type), x);
+  return inType(type, log(div(wide, sub(1, wide))));
 }
 
 TensorView* logicalNot(TensorView* x) { return bitwiseNot(asBool(x)); }
