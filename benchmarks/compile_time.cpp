@@ -145,7 +145,7 @@ Cost costOf(Layer layer, size_t operations) {
   peak_heap_bytes = heap_before;
   const auto start = std::chrono::steady_clock::now();
   Graph graph;
-  std::mt19937 choices(1);
+  std::mt19937 choices(1);  // NOLINT(bugprone-random-generator-seed): runs must compare
   TensorView* x = graph.input({kSide, kSide});
   while (graph.fusion.tensorCount() < operations) x = layer(graph, x, choices);
   graph.fusion.addOutput(x);

@@ -19,7 +19,6 @@ class PointwiseOps : public AutomaticTest {
   }
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a function's name
 #define EXPECT_AS_IN_C(name) expectLike(name(x), x, [](double v) { return std::name(v); })
 
 TEST_F(PointwiseOps, RealFunctionsFollowTheCLibrary) {

@@ -37,7 +37,7 @@ class OnGpuHuge : public AutomaticTest {
     constexpr int64_t kRun = 64;
     const int64_t last = tensor.numel() - kRun;
     Shape starts = {0, last, std::min(last, (int64_t{1} << 31) - kRun / 2)};
-    std::mt19937_64 engine(1);
+    std::mt19937_64 engine(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat
     while (starts.size() < 500)
       starts.push_back(std::uniform_int_distribution<int64_t>(0, last)(engine));
     for (const int64_t start : starts) {
