@@ -12,6 +12,7 @@
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/packed_allocator.h"
 #include "device_lower/pass/promote_reuse.h"
+#include "device_lower/pass/separate_lanes.h"
 #include "device_lower/pass/stack_allocator.h"
 #include "device_lower/pass/tidy.h"
 #include "device_lower/pass/unswitch.h"
@@ -29,6 +30,7 @@ struct Pass {
 };
 
 constexpr std::array kPasses = {
+    Pass{"separate_lanes", separateLanes},
     Pass{"vectorize", vectorize},
     Pass{"collectives", expandCollectives},
     Pass{"data_flow_barriers", insertBarriers},

@@ -91,6 +91,28 @@ std::vector<Expr> exprsOf(const Stmt& stmt) {
   return exprs;
 }
 
+Assign rewriteExprs(Assign assignment, const std::function<Expr(const Expr&)>& rewrite) {
+  const auto rewriteGuard = [&](Guard& guard) {
+    for (Condition& condition : guard) condition.slack = rewrite(condition.slack);
+  };
+  std::unordered_map<const ValueNode*, Value> copies;
+  for (const ValueNode* node : nodesOf(assignment)) {
+    ValueNode copy = *node;
+    for (Value& operand : copy.operands) operand = copies.at(operand.get());
+    copy.index = rewrite(copy.index);
+    copy.access.index = rewrite(copy.access.index);
+    rewriteGuard(copy.guard);
+    copies[node] = std::make_shared<const ValueNode>(std::move(copy));
+  }
+  for (Lookup& lookup : assignment.lookups) {
+    lookup.value = copies.at(lookup.value.get());
+    rewriteGuard(lookup.guard);
+  }
+  for (Value& value : assignment.values) value = copies.at(value.get());
+  for (Access& target : assignment.targets) target.index = rewrite(target.index);
+  return assignment;
+}
+
 void forEachStmt(const Body& body, const std::function<void(const Stmt&)>& visit) {
   for (const Stmt& stmt : body) {
     visit(stmt);

@@ -123,6 +123,9 @@ std::vector<Effect> effectsOf(const Stmt& stmt);
 // The statement's own index expressions, conditions' slacks included.
 std::vector<Expr> exprsOf(const Stmt& stmt);
 
+// The same assignment with each index expression passed through `rewrite`.
+Assign rewriteExprs(Assign assignment, const std::function<Expr(const Expr&)>& rewrite);
+
 // In program order, a loop or branch before its contents.
 void forEachStmt(const Body& body, const std::function<void(const Stmt&)>& visit);
 // Each statement list, innermost first, `body` last.

@@ -73,6 +73,11 @@ std::optional<Expr> Lanes::alignedStart(const Expr& index) const {
   return rejoin(line->base);
 }
 
+Expr Lanes::separated(const Expr& expr) const {
+  const std::optional<Line> line = lineOf(expr);
+  return line ? line->base + line->step * lane_ : expr;
+}
+
 std::optional<Condition> Lanes::uniform(const Condition& condition) const {
   const std::optional<Line> line = lineOf(condition.slack);
   if (!line) return std::nullopt;

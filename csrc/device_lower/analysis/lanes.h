@@ -22,6 +22,8 @@ class Lanes {
   std::optional<Expr> alignedStart(const Expr& index) const;
   // The condition without the lane, if it holds for all lanes or for none.
   std::optional<Condition> uniform(const Condition& condition) const;
+  // The same value with the lane outside every division, as far as that can be arranged.
+  Expr separated(const Expr& expr) const;
   bool holds(const Condition& condition) const;
 
  private:

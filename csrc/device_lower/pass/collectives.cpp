@@ -171,6 +171,12 @@ class Expander {
                                                     loads(collective_.buffers, element()))));
     kir::Body collect;
     const int64_t count = partial.count.asConstant().value_or(0);
+    if (lanes_ == 1 && all_at_once && count > kFewPartials && elements_ != 1 &&
+        elements_.offset() <= count) {
+      forEachElement(std::move(publish));
+      return shareOutElements(scratch, first, stride, partial, group);
+    }
+
     if (lanes_ == 1 || (count > 0 && count <= kFewPartials)) {
       gatherShare(scratch, first, stride, partial.count, {}, collect);
     } else if (count > 0 && lanes_ % count == 0) {
@@ -183,6 +189,23 @@ class Expander {
     if (all_at_once) forEachElement(std::exchange(publish, {}));
     std::ranges::move(collect, std::back_inserter(publish));
     forEachElement(std::move(publish));
+  }
+
+  // Rather than every thread reading every partial result, thread e of a group finishes element e.
+  void shareOutElements(const std::vector<kir::BufferId>& scratch, const Expr& first,
+                        const Expr& stride, const Rank& partial, const Rank& group) {
+    const std::vector<kir::BufferId> totals =
+        addBuffers("totals", MemoryType::Shared, elements_ * group.count);
+    const Expr elements =
+        std::exchange(elements_, 1);  // the first register serves as the accumulator
+    kir::Body finish;
+    gatherShare(scratch, substitute(first, {{element_, partial.index}}), stride, partial.count, {},
+                finish);
+    finish.push_back(
+        store(totals, partial.index * group.count + group.index, loads(collective_.buffers, 0)));
+    elements_ = elements;
+    body_.push_back({kir::If{{lessThan(partial.index, elements_)}, std::move(finish)}});
+    forEachElement({setTotal(loads(totals, element_ * group.count + group.index))});
   }
 
   // Every block publishes its result and then reads them all, in a fixed order.
