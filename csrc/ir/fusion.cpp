@@ -236,6 +236,11 @@ Signature Fusion::signature() const {
       given.insert(toString(scalar));
     }
   }
+  // An operation that leads to no output may have used tensors that are not inputs.
+  std::erase_if(result.requirements, [&](const Signature::Requirement& requirement) {
+    return std::ranges::any_of(symbolsOf(requirement.left - requirement.right),
+                               [&](const Expr& symbol) { return !given.contains(symbol.name()); });
+  });
   for (const Operation* operation : operations()) {
     const TensorView* output = operation->outputs[0];
     FW_CHECK(!output->isFusionInput() || input_number.contains(output), describe(output),

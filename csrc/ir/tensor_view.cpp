@@ -147,6 +147,13 @@ TensorView* TensorView::padStorage(int64_t run, int64_t gap) {
   return this;
 }
 
+TensorView* TensorView::trimStorage() {
+  refuseIf(memory_ != MemoryType::Shared, this, "trimStorage is for shared memory, but it is in ",
+           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  is_trimmed_ = true;
+  return this;
+}
+
 void TensorView::promoteReuse(bool promote) {
   refuseIf(memory_ != MemoryType::Shared, this, "promoteReuse is for shared memory, but it is in ",
            memory_, " memory; call setMemoryType(MemoryType::Shared) first");
@@ -262,7 +269,7 @@ std::string toString(const TensorView* tensor) {
       tensor->padding().gap > 0
           ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
           : "",
-      tensor->shouldPromoteReuse() ? ", promoted" : "");
+      tensor->isTrimmed() ? ", trimmed" : "", tensor->shouldPromoteReuse() ? ", promoted" : "");
 }
 
 }  // namespace fusewright

@@ -55,6 +55,9 @@ class TensorView {
 
   // Leaves a gap of `gap` elements after every `run` in a shared buffer, to avoid bank conflicts.
   TensorView* padStorage(int64_t run, int64_t gap);
+  // Ends a shared buffer at its last element, rather than where uneven splits round it up to.
+  TensorView* trimStorage();
+  bool isTrimmed() const { return is_trimmed_; }
   struct Padding {
     int64_t run = 1;
     int64_t gap = 0;
@@ -98,6 +101,7 @@ class TensorView {
   MemoryType memory_ = MemoryType::Local;
   std::string memory_note_;
   Padding padding_;
+  bool is_trimmed_ = false;
   bool promote_reuse_ = false;
 };
 

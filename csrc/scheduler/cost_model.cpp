@@ -19,6 +19,8 @@ constexpr double kPeakByteRate = 70'000;
 // Bytes that stay in the L2 cache between two passes, and what reading them again then costs.
 constexpr double kCacheBytesPerSm = 150'000;
 constexpr double kCachedShare = 0.4;
+constexpr int64_t kSectorBytes = 32;
+constexpr double kScatteredCost = 4;
 constexpr double kThreadsForFullIssue = 384;
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -32,6 +34,12 @@ struct Work {
   double reductions = 0;
 };
 
+// For a schedule with reduced axes.
+size_t innermostAxis(const Schedule& schedule) {
+  return schedule.kind == Schedule::Kind::Inner ? schedule.order.back()
+                                                : schedule.order[schedule.row_rank - 1];
+}
+
 Work workOf(const Situation& situation, const Segment& segment, const Schedule& schedule,
             double rows, double elements) {
   const bool keeps =
@@ -40,7 +48,11 @@ Work workOf(const Situation& situation, const Segment& segment, const Schedule& 
       passesComputing(segment, keeps ? schedule.on_chip : std::vector<bool>{});
   Work work;
   for (const Stream& stream : streamsOf(situation, segment)) {
-    work.first_bytes += real(stream.bytes);
+    // Neighbouring threads that are far apart in memory use a part of each sector.
+    const bool is_scattered =
+        stream.per_element &&
+        std::abs(stream.strides[innermostAxis(schedule)]) * stream.element_bytes >= kSectorBytes;
+    work.first_bytes += real(stream.bytes) * (is_scattered ? kScatteredCost : 1);
     if (!stream.load) continue;
     const int again = std::popcount(passes[*stream.load]) - 1;
     work.repeated_bytes += real(stream.bytes) * again;

@@ -198,7 +198,7 @@ class Emitter {
       tensor = move("keep", true, {whole(tensor)}, tensor->dtype());
     }
     recipe_.apply(tensor, {true, /*moves_vectors=*/true});
-    return shared_[id] = tensor->setMemoryType(MemoryType::Shared);
+    return shared_[id] = tensor->setMemoryType(MemoryType::Shared)->trimStorage();
   }
 
   // Decides whether a node's tensor has loops and a buffer.

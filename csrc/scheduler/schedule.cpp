@@ -221,7 +221,7 @@ class Chooser {
     schedule.kind = Kind::Transpose;
     schedule.load_axes = along_loads.size();
     schedule.store_axes = along_stores.size();
-    schedule.tile = std::max(kWarpSize, kTileRowBytes / widest);
+    schedule.tile = kTileRowBytes / widest;
     schedule.vector = kMaxVectorBytes / widest;
     bool is_aligned = packs(dominant(), along_stores, schedule.vector);
     for (const Stream& stream : streams_)

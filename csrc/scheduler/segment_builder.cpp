@@ -13,6 +13,13 @@ namespace {
 using Node = Segment::Node;
 using NodeId = Segment::NodeId;
 
+// From the order of the tensor's axes to their order in the space.
+std::vector<Expr> inSpaceOrder(const std::vector<Expr>& by_axis, const Group::Member& member) {
+  std::vector<Expr> result = by_axis;
+  for (size_t i = 0; i < member.order.size(); ++i) result[i] = by_axis[member.order[i]];
+  return result;
+}
+
 class Builder {
  public:
   Builder(const Situation& situation, const Group& group,
@@ -26,7 +33,11 @@ class Builder {
 
   std::optional<BuiltSegment> build() {
     for (const Group::Member& member : group_.stored) {
-      const Place place{placeOf(situation_.sizesOf(member.tensor), member.per_element)};
+      const std::vector<Expr> in_space =
+          placeOf(inSpaceOrder(situation_.sizesOf(member.tensor), member), member.per_element);
+      Place place{in_space};
+      for (size_t i = 0; i < member.order.size(); ++i)
+        place.coordinates[member.order[i]] = in_space[i];
       const NodeId value =
           cast(compute(member.tensor, place), situation_.storedType(member.tensor));
       segment_.stores.push_back(
@@ -67,10 +78,10 @@ class Builder {
   }
 
   std::vector<Expr> storeStrides(const Group::Member& member) const {
-    const std::vector<Expr>& sizes = situation_.sizesOf(member.tensor);
+    const std::vector<Expr> sizes = inSpaceOrder(situation_.sizesOf(member.tensor), member);
     std::vector<Expr> strides = rowMajorStrides(extentsOf(group_, member.per_element));
     if (withoutOnes(sizes) == extentsOf(group_, member.per_element)) {
-      const std::vector<Expr> own = situation_.stridesOf(member.tensor);
+      const std::vector<Expr> own = inSpaceOrder(situation_.stridesOf(member.tensor), member);
       strides.clear();
       for (size_t axis = 0; axis < sizes.size(); ++axis) {
         if (sizes[axis] != 1) strides.push_back(own[axis]);
@@ -296,11 +307,11 @@ std::vector<Expr> extentsOf(const Group& group, bool per_element) {
 }
 
 bool fits(const Situation& situation, const Group& group, const Group::Member& member) {
-  const std::vector<Expr>& sizes = situation.sizesOf(member.tensor);
+  const std::vector<Expr> sizes = inSpaceOrder(situation.sizesOf(member.tensor), member);
   const std::vector<Expr> extents = extentsOf(group, member.per_element);
   return withoutOnes(sizes) == extents ||
          (productOf(sizes) == productOf(extents) &&
-          situation.stridesOf(member.tensor) == rowMajorStrides(sizes));
+          inSpaceOrder(situation.stridesOf(member.tensor), member) == rowMajorStrides(sizes));
 }
 
 }  // namespace fusewright

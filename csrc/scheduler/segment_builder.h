@@ -14,6 +14,7 @@ struct Group {
   struct Member {
     const TensorView* tensor;
     bool per_element;  // it spans the whole space in row-major order, or else the rows
+    std::vector<size_t> order = {};  // of its axes in the space, if they are permuted
   };
 
   std::vector<Expr> extents;

@@ -31,6 +31,28 @@ std::vector<const TensorView*> sourcesOf(const Segment& segment) {
   return sources;
 }
 
+// The order in which a tensor's axes stood before the latest permutation on its main path.
+std::vector<size_t> orderBeforePermutation(const TensorView* tensor) {
+  constexpr int kMostSteps = 32;
+  const std::vector<Expr> own = AccessMap::identity(tensor->rank()).coordinates;
+  for (int step = 0; step < kMostSteps && tensor->definition()->kind != Operation::Kind::Reduce;
+       ++step) {
+    const std::vector<Operand>& operands = tensor->definition()->operands;
+    const auto main = std::ranges::find_if(operands, [&](const Operand& operand) {
+      return operand.tensor != nullptr && std::ranges::is_permutation(operand.map.coordinates, own);
+    });
+    if (main == operands.end()) break;
+    if (main->map.coordinates != own) {
+      std::vector<size_t> order;
+      for (const Expr& each : main->map.coordinates)
+        order.push_back(std::ranges::find(own, each) - own.begin());
+      return order;
+    }
+    tensor = main->tensor;
+  }
+  return {};
+}
+
 std::string microseconds(double time) { return str(std::round(time * 10) / 10, " us"); }
 
 class Segmenter {
@@ -135,23 +157,28 @@ class Segmenter {
     return group;
   }
 
-  // `host` with the work of `guest` too, if their spaces agree.
-  std::optional<Group> joined(Group host, const Group& guest) const {
+  // The ways to give `host` the work of `guest` too, if their spaces agree.
+  std::vector<Group> joined(Group host, const Group& guest) const {
     if (!guest.reductions.empty()) {
       if (host.extents != guest.extents ||
           (!host.reductions.empty() && host.reduced != guest.reduced))
-        return std::nullopt;
+        return {};
       host.reduced = guest.reduced;
       host.reductions.push_back(guest.reductions[0]);
       host.stored.insert(host.stored.end(), guest.stored.begin(), guest.stored.end());
-      return host;
+      return {host};
     }
-    for (const bool per_element : {true, false}) {
-      if (!fits(situation_, host, {guest.stored[0].tensor, per_element})) continue;
-      host.stored.push_back({guest.stored[0].tensor, per_element});
-      return host;
+    const TensorView* tensor = guest.stored[0].tensor;
+    std::vector<Group::Member> members = {{tensor, true}, {tensor, false}};
+    if (const std::vector<size_t> order = orderBeforePermutation(tensor);
+        !order.empty() && !host.reductions.empty()) {
+      members.push_back({tensor, true, order});
     }
-    return std::nullopt;
+    std::vector<Group> groups;
+    for (const Group::Member& member : members) {
+      if (fits(situation_, host, member)) groups.emplace_back(host).stored.push_back(member);
+    }
+    return groups;
   }
 
   // The kernels that share data with a segment and run late enough to take its work, latest first.
@@ -186,13 +213,15 @@ class Segmenter {
       const auto refuse = [&](const auto&... why) {
         if (why_apart.empty()) why_apart = str(name, " ", why...);
       };
-      const std::optional<Group> group = joined(kernels_[index].group, own);
-      if (!group) {
+      const std::vector<Group> groups = joined(kernels_[index].group, own);
+      if (groups.empty()) {
         refuse(
             "has another shape, or reduces other axes, than the kernel that it shares data with");
         continue;
       }
-      const std::optional<BuiltSegment> built = build(*group, index);
+      auto group = groups.begin();
+      std::optional<BuiltSegment> built = build(*group, index);
+      while (!built && ++group != groups.end()) built = build(*group, index);
       if (!built) {
         refuse("reads a value that must be complete in global memory first");
       } else if (group->stored.size() > kMostResults || built->segment.nodes.size() > kMostNodes ||

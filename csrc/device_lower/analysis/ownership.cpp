@@ -87,4 +87,13 @@ std::optional<std::vector<Expr>> Ownership::threadPeriods(size_t a, size_t b) co
   return periods;
 }
 
+bool Ownership::keepsOwners(kir::BufferId a, kir::BufferId b) const {
+  for (const size_t first : outline_.sites_of[a]) {
+    for (const size_t second : outline_.sites_of[b]) {
+      if (!threadPeriods(first, second)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace fusewright

@@ -25,6 +25,9 @@ class Ownership {
   // The periods at which they agree on the whole thread index, if they do.
   std::optional<std::vector<Expr>> threadPeriods(size_t a, size_t b) const;
 
+  // Whether every access of either buffer agrees with every access of the other.
+  bool keepsOwners(kir::BufferId a, kir::BufferId b) const;
+
  private:
   const Facts& factsAt(size_t site) const;
 

@@ -20,6 +20,24 @@ kir::Buffer bufferFor(const TensorView* tensor, DataType dtype) {
           .promote_reuse = tensor->shouldPromoteReuse()};
 }
 
+// While the two outermost axes are the parts of a split, they count through its input, in order.
+Expr trimmedElements(const Operation& operation, const AxisForms& forms, const Layout& layout) {
+  const std::vector<Transform>& transforms = operation.domain.transforms();
+  auto [outermost, stride] = layout.strides.back();
+  for (const auto& [axis, axis_stride] :
+       layout.strides | std::views::reverse | std::views::drop(1)) {
+    const auto split = std::ranges::find_if(
+        transforms, [&, inner = axis, outer = outermost](const Transform& each) {
+          return each.isSplit() && each.outer == outer && each.inner == inner &&
+                 !each.whole->isReduction();
+        });
+    if (split == transforms.end()) break;
+    outermost = split->whole;
+    stride = axis_stride;
+  }
+  return forms.extent(outermost) * stride;
+}
+
 }  // namespace
 
 Storage::Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& loops,
@@ -144,6 +162,9 @@ Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
     }
     layout.strides.emplace_back(level.axis, buffer.elements);
     buffer.elements = buffer.elements * extent;
+  }
+  if (buffer.memory == MemoryType::Shared && tensor->isTrimmed() && !levels.empty()) {
+    buffer.elements = trimmedElements(*operation, nests_.placementOf(operation).forms, layout);
   }
   if (buffer.memory == MemoryType::Shared && tensor->padding().gap > 0) {
     layout.padding = tensor->padding();

@@ -89,12 +89,8 @@ class Aliaser {
   std::optional<std::string> objectionToTakingTurns(kir::BufferId guest,
                                                     kir::BufferId member) const {
     const bool is_shared = kernel_.buffers[guest].memory == MemoryType::Shared;
-    for (const size_t a : outline_.sites_of[guest]) {
-      for (const size_t b : outline_.sites_of[member]) {
-        if (is_shared && !ownership_.threadPeriods(a, b))
-          return "different threads touch the same element";
-      }
-    }
+    if (is_shared && !ownership_.keepsOwners(guest, member))
+      return "different threads touch the same element";
     // Around a loop that holds accesses of both, each starts afresh in every iteration, or each
     // element belongs to one iteration.
     for (size_t scope = 1; scope < outline_.scopes.size(); ++scope) {

@@ -61,6 +61,10 @@ class HazardFinder {
 
   void between(kir::BufferId a, kir::BufferId b, const Expr& distance) {
     const kir::Buffer& buffer = outline_.kernel.buffers[a];
+    // An alias promises the same threads throughout. One that breaks the promise gets no credit.
+    const bool is_alias = a != b && outline_.kernel.hostOf(a) == outline_.kernel.hostOf(b);
+    const bool trusts_owners =
+        !buffer.crosses_blocks && (!is_alias || ownership_.keepsOwners(a, b));
     for (const size_t i : outline_.sites_of[a]) {
       for (const size_t j : outline_.sites_of[b]) {
         const Site& first = outline_.sites[i];
@@ -68,20 +72,21 @@ class HazardFinder {
         if ((a == b && j > i) || (!first.writes && !second.writes)) continue;
         if (buffer.memory == MemoryType::Global && isByItsWriter(first) && isByItsWriter(second))
           continue;
-        betweenSites(i, j, distance,
+        betweenSites(i, j, distance, trusts_owners,
                      buffer.crosses_blocks ? kir::SyncScope::Grid : kir::SyncScope::Block);
       }
     }
   }
 
-  void betweenSites(size_t a, size_t b, const Expr& distance, kir::SyncScope reach) {
+  void betweenSites(size_t a, size_t b, const Expr& distance, bool trusts_owners,
+                    kir::SyncScope reach) {
     std::vector<Hazard> open = orderings(outline_, a, b);
     for (Hazard& hazard : open) hazard.reach = reach;
     std::erase_if(
         open, [&](const Hazard& hazard) { return isOrdered(outline_, hazard, outline_.barriers); });
     if (open.empty()) return;
     const auto agrees = [&](const Expr& period) { return divideTerms(distance, period).rest == 0; };
-    if (reach == kir::SyncScope::Block) {
+    if (trusts_owners) {
       const auto periods = ownership_.threadPeriods(a, b);
       if (periods && std::ranges::all_of(*periods, agrees)) return;
     }
@@ -101,7 +106,9 @@ class HazardFinder {
 };
 
 kir::Sync explain(const Outline& outline, const Barrier& barrier,
-                  const std::vector<Hazard>& hazards) {
+                  const std::vector<Hazard>& hazards, const std::vector<Barrier>& all) {
+  std::vector<Barrier> others = all;
+  std::erase_if(others, [&](const Barrier& each) { return each.position == barrier.position; });
   kir::Sync sync{barrier.reach, kir::SyncCause::Overlap};
   std::vector<std::string> reasons;
   for (const Hazard& hazard : hazards) {
@@ -109,8 +116,10 @@ kir::Sync explain(const Outline& outline, const Barrier& barrier,
     const Site& earlier = outline.sites[hazard.earlier];
     const Site& later = outline.sites[hazard.later];
     if (earlier.access.buffer == later.access.buffer) sync.cause = kir::SyncCause::DataFlow;
-    // Across a back-edge, the hazard that matters is the read before the next write.
-    if (hazard.crosses_back_edge && earlier.writes && !reasons.empty()) continue;
+    // Across a back-edge, what matters is a read before the next write that nothing else guards.
+    if (hazard.crosses_back_edge && !reasons.empty() &&
+        (earlier.writes || isOrdered(outline, hazard, others)))
+      continue;
     const std::string reason = describe(outline, hazard);
     if (reasons.size() < kMostReasonsShown && std::ranges::count(reasons, reason) == 0)
       reasons.push_back(reason);
@@ -131,8 +140,9 @@ void insertBarriers(kir::Kernel& kernel, PassContext& /*context*/) {
                      hazard.crosses_back_edge && outline.sites[hazard.earlier].writes);
   });
   std::vector<PlannedBarrier> planned;
-  for (const Barrier& barrier : fewestBarriers(outline, hazards, outline.barriers)) {
-    planned.push_back({barrier, explain(outline, barrier, hazards)});
+  const std::vector<Barrier> barriers = fewestBarriers(outline, hazards, outline.barriers);
+  for (const Barrier& barrier : barriers) {
+    planned.push_back({barrier, explain(outline, barrier, hazards, barriers)});
   }
   insertPlanned(kernel, planned);
 }
