@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <stdexcept>
 
 using namespace fusewright;
@@ -27,9 +28,10 @@ PackingProblem readProblem(const char* path) {
   std::vector<Row> rows;
   while (file >> line) {
     Row& row = rows.emplace_back();
-    const int fields = std::sscanf(line.c_str(), "%*[^,],%" SCNd64 ",%" SCNd64 ",%" SCNd64,
-                                   &row.lower, &row.upper, &row.size);
-    if (fields != 3 || row.size < 1 || row.lower >= row.upper) {
+    std::istringstream fields(line.substr(line.find(',') + 1));
+    char comma = 0;
+    fields >> row.lower >> comma >> row.upper >> comma >> row.size;
+    if (fields.fail() || row.size < 1 || row.lower >= row.upper) {
       throw std::runtime_error("expected id,lower,upper,size but got " + line);
     }
   }

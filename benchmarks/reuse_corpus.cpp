@@ -73,7 +73,7 @@ void promoteAll(std::string_view /*pass*/, kir::Kernel& kernel) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int programs = argc > 1 ? std::atoi(argv[1]) : 2000;
+  const int programs = argc > 1 ? std::stoi(argv[1]) : 2000;
   if (argc > 2 || programs < 1) {
     std::fprintf(stderr, "usage: %s [PROGRAMS]\n", argv[0]);
     return 2;

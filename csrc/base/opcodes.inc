@@ -97,7 +97,6 @@ FW_REAL(Mul, return a * b;)
 FW_INTEGER(Mul, const U product = U(a) * U(b); return T(product);)
 FW_OPCODE(Div, div, 2, Real, Smooth)
 FW_REAL(Div, return a / b;)
-FW_APPROXIMATE(Div, float r; asm("div.full.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;)
 
 // An integer divided by zero gives 0, where PyTorch's result depends on the device. Dividing the
 // lowest integer by -1 would trap on the host, so -1 is taken apart.

@@ -93,7 +93,13 @@ std::string Prelude::function(Opcode opcode, DataType type, bool approximate) {
   const std::string_view body = bodyOf(opcode, flavour);
   FW_ASSERT(!body.empty() && !isHalfType(type), opcode, " is not defined for ", type);
   if (body == str("return ", about.name, "(a);") && about.typing == Typing::Real) {
-    return std::string(about.name);  // CUDA's own
+    // CUDA's own. Each inlined copy is dozens of instructions, so a long chain calls them instead.
+    constexpr int kMostInlinedCopies = 8;
+    if (++uses_[opcode] <= kMostInlinedCopies) return std::string(about.name);
+    std::string name = str("called_", about.name);
+    functions_[name] =
+        str("\ntemplate <class T>\n__device__ __noinline__ T ", name, "(T a) { ", body, " }\n");
+    return name;
   }
 
   constexpr std::array kPrefixes = {"real_", "integer_", "approximate_"};

@@ -44,6 +44,7 @@ class Prelude {
 
  private:
   std::set<Helper> helpers_;
+  std::map<Opcode, int> uses_;
   std::map<std::string, std::string> functions_;  // by name
 };
 

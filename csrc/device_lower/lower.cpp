@@ -48,7 +48,7 @@ constexpr std::array kPasses = {
     Pass{"index_type", chooseIndexType},
 };
 
-// Runs, times, dumps and verifies each step.
+// Runs, times and dumps each step, and verifies the result.
 class Driver {
  public:
   explicit Driver(const LowerOptions& options) : context_{options, Assumptions(options.example)} {}

@@ -105,6 +105,12 @@ std::optional<std::string> LoopNests::match(const Use& use, size_t inline_positi
         return problem("would share a loop of ", nameOf(use.reader), " that is bound to ",
                        loop(next->loop).type);
       }
+      const Loop& passed = loop(next->loop);
+      if (!matches && !isLaunch(passed.type) && passed.extent.asConstant().value_or(0) < 1 &&
+          std::ranges::any_of(producer.outputs, &TensorView::isFusionOutput)) {
+        return problem("would lie within a loop of ", nameOf(use.reader),
+                       " that may be empty, leaving this output unwritten");
+      }
       levels.push_back({representative(next->loop), matches ? axis : nullptr});
       if (matches) break;
     }

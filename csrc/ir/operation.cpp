@@ -45,7 +45,7 @@ Operation Operation::withoutGraph() const {
           .operand_type = operand_type,
           .combiner = combiner,
           .gather_extent = gather_extent,
-          .must_be_exact = must_be_exact};
+          .approximate = approximate};
 }
 
 std::string toString(const Operation& operation) {
@@ -66,7 +66,7 @@ std::string toString(const Operation& operation) {
     for (Expr& each : coordinates) each = fusion.resolve(each);
     return str(operand.tensor->name(), coordinates, where);
   };
-  std::string details = operation.must_be_exact ? " exactly" : "";
+  std::string details = operation.approximate.value_or(false) ? " approximately" : "";
   if (operation.kind == Operation::Kind::Gather) details = str(" below ", operation.gather_extent);
   if (operation.kind == Operation::Kind::Pointwise &&
       operation.operand_type != operation.outputs[0]->dtype()) {

@@ -64,7 +64,9 @@ struct Operation {
   DataType operand_type = DataType::Float;
   Combiner combiner = Combiner::Sum;
   Expr gather_extent;
-  bool must_be_exact = false;  // no approximate instruction, whatever the result ends in
+  // Whether approximate instructions may compute it; lowering decides if this is empty. All copies
+  // of one operation must agree, or x - max(x) would not be zero at the maximum.
+  std::optional<bool> approximate;
 
   Domain domain;
   size_t inline_position = 0;  // how many outer loop axes it shares with its consumers

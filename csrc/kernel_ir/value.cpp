@@ -15,23 +15,35 @@ bool isConstant(const Value& value, double expected) {
   return value->kind == Kind::Constant && toDouble(value->constant) == expected;
 }
 
-std::vector<Value> combineWelford(const std::vector<Value>& a, const std::vector<Value>& b,
-                                  bool approximate) {
+// Two threads that exchange tuples must get the same bits, so the pair is put in a fixed order.
+void orderWelfordPair(std::vector<Value>& a, std::vector<Value>& b) {
+  const Value swaps =
+      apply(Opcode::Where, {apply(Opcode::Eq, {a[2], b[2]}), apply(Opcode::Lt, {b[0], a[0]}),
+                            apply(Opcode::Lt, {a[2], b[2]})});
+  for (size_t i = 0; i < a.size(); ++i) {
+    const Value first = apply(Opcode::Where, {swaps, b[i], a[i]});
+    b[i] = apply(Opcode::Where, {swaps, a[i], b[i]});
+    a[i] = first;
+  }
+}
+
+std::vector<Value> combineWelford(std::vector<Value> a, std::vector<Value> b) {
+  const bool is_one_element = isConstant(b[2], 1) && isConstant(b[1], 0);
+  if (!is_one_element) orderWelfordPair(a, b);
   const DataType real = a[0]->dtype;
   const auto op = [](Opcode opcode, const Value& x, const Value& y) {
     return apply(opcode, {x, y});
   };
   const Value count = op(Opcode::Add, a[2], b[2]);
   const Value delta = op(Opcode::Sub, b[0], a[0]);
-  if (isConstant(b[2], 1) && isConstant(b[1], 0)) {
-    const Value mean =
-        op(Opcode::Add, a[0], apply(Opcode::Div, {delta, cast(count, real)}, approximate));
+  if (is_one_element) {
+    const Value mean = op(Opcode::Add, a[0], apply(Opcode::Div, {delta, cast(count, real)}));
     return {mean, apply(Opcode::Fma, {delta, op(Opcode::Sub, b[0], mean), a[1]}), count};
   }
   // Two empty sides would give 0 / 0.
   const Value divisor = op(Opcode::Maximum, count, constant(int64_t{1}, count->dtype));
-  const Value shift = op(Opcode::Mul, delta,
-                         apply(Opcode::Div, {cast(b[2], real), cast(divisor, real)}, approximate));
+  const Value shift =
+      op(Opcode::Mul, delta, apply(Opcode::Div, {cast(b[2], real), cast(divisor, real)}));
   const Value squares = apply(
       Opcode::Fma, {op(Opcode::Mul, delta, cast(a[2], real)), shift, op(Opcode::Add, a[1], b[1])});
   return {op(Opcode::Add, a[0], shift), squares, count};
@@ -132,7 +144,7 @@ std::vector<Value> combine(Combiner combiner, const std::vector<Value>& total,
     case Combiner::Product: return plain(Opcode::Mul);
     case Combiner::Max: return plain(Opcode::Maximum);
     case Combiner::Min: return plain(Opcode::Minimum);
-    case Combiner::Welford: return combineWelford(total, next, approximate);
+    case Combiner::Welford: return combineWelford(total, next);
     case Combiner::ArgMax: return combineArg(Opcode::Gt, total, next);
     case Combiner::ArgMin: return combineArg(Opcode::Lt, total, next);
   }

@@ -18,8 +18,11 @@ std::string about(const char* operation, TensorView* x) {
   return str(operation, " of ", describe(nonNull(x, operation)));
 }
 
-Expr sliceBound(const Expr& bound, const Expr& extent) {
+Expr sliceBound(TensorView* x, const Expr& bound, const Expr& extent) {
   const std::optional<int64_t> constant = bound.asConstant();
+  if (!constant)
+    x->fusion()->requireAtMost(0, bound,
+                               about("slice", x) + ": a run-time bound must not be negative");
   const Expr position = constant && *constant < 0 ? extent + bound : bound;
   return extent.asConstant() ? maxOf(0, minOf(position, extent)) : position;
 }
@@ -172,8 +175,8 @@ TensorView* slice(TensorView* x, const std::vector<Slice>& ranges) {
     const int64_t step = ranges[axis].step;
     FW_CHECK(step >= 1, what, ": the step of axis ", axis, " must be at least 1, but is ", step,
              "; flip reverses");
-    const Expr start = sliceBound(ranges[axis].start, sizes[axis]);
-    Expr stop = sliceBound(ranges[axis].stop.value_or(sizes[axis]), sizes[axis]);
+    const Expr start = sliceBound(x, ranges[axis].start, sizes[axis]);
+    Expr stop = sliceBound(x, ranges[axis].stop.value_or(sizes[axis]), sizes[axis]);
     if (sizes[axis].asConstant() || (stop - start).asConstant()) stop = maxOf(start, stop);
     const std::string where = str(what, ": on axis ", axis);
     x->fusion()->requireAtMost(0, start, where + " the start must not be negative");

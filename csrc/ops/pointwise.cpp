@@ -145,8 +145,7 @@ TensorView* set(TensorView* x) {
 }
 
 TensorView* castOp(DataType dtype, TensorView* x) {
-  // The operand may be wider than its type, and only a change of type rounds.
-  if (nonNull(x, "castOp")->dtype() == dtype && isHalfType(dtype)) x = castOp(DataType::Float, x);
+  nonNull(x, "castOp");
   return defineMove(x->fusion(), "cast", x->sizes(), {{x, AccessMap::identity(x->rank())}}, dtype);
 }
 
@@ -180,8 +179,7 @@ TensorView* fmin(TensorView* a, TensorView* b) { return unlessNan(a, b, minimum(
 TensorView* nanToNum(TensorView* x, double nan, std::optional<double> positive,
                      std::optional<double> negative) {
   if (!isFloating(nonNull(x, "nanToNum")->dtype())) return set(x);
-  // A value that is still wider than its type may overflow only once it is rounded.
-  if (isHalfType(x->dtype())) x = castOp(x->dtype(), x);
+
   const double largest = largestFinite(x->dtype());
   TensorView* bound = where(isinf(x), positive.value_or(largest), x);
   bound =

@@ -45,7 +45,7 @@ concept GraphOperands =
 
 // A copy.
 TensorView* set(TensorView* x);
-// It really rounds, even where the result is widened again.
+
 TensorView* castOp(DataType dtype, TensorView* x);
 
 TensorView* square(TensorView* x);

@@ -242,7 +242,7 @@ class Emitter {
 
     Operation operation = node.operation->withoutGraph();
     operation.operands = std::move(operands);
-    operation.must_be_exact = node.must_be_exact;
+    operation.approximate = node.approximate;
     std::vector<IterType> kinds(schedule_.row_rank, IterType::Iteration);
     kinds.resize(extents_.size(),
                  node.kind == Node::Kind::Reduce ? IterType::Reduction : IterType::Iteration);

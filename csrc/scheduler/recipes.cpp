@@ -1,6 +1,7 @@
 #include "scheduler/recipes.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace fusewright {
 namespace {

@@ -37,7 +37,7 @@ struct Segment {
     const Operation* operation = nullptr;  // also a gather's
     Expr gather_extent;
     size_t component = 0;
-    bool must_be_exact = false;
+    bool approximate = false;
   };
 
   struct Store {

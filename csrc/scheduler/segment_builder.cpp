@@ -27,19 +27,21 @@ class Builder {
       : situation_(situation), group_(group), provision_(provision), segment_(built_.segment) {
     segment_.extents = group.extents;
     segment_.reduced = group.reduced;
-    for (size_t axis = 0; axis < group.extents.size(); ++axis)
+    for (size_t axis = 0; axis < group.extents.size(); ++axis) {
       facts_.bound(coordinate(axis), group.extents[axis]);
+      has_empty_rows_ |= group.reduced[axis] && situation.valueOf(group.extents[axis]) == 0;
+    }
   }
 
   std::optional<BuiltSegment> build() {
     for (const Group::Member& member : group_.stored) {
       const std::vector<Expr> in_space =
           placeOf(inSpaceOrder(situation_.sizesOf(member.tensor), member), member.per_element);
-      Place place{in_space};
+      Place place{.coordinates = in_space,
+                  .is_in_empty_row = member.per_element && has_empty_rows_};
       for (size_t i = 0; i < member.order.size(); ++i)
         place.coordinates[member.order[i]] = in_space[i];
-      const NodeId value =
-          cast(compute(member.tensor, place), situation_.storedType(member.tensor));
+      const NodeId value = compute(member.tensor, place);
       segment_.stores.push_back(
           {member.tensor, value, member.per_element && hasRows(), storeStrides(member)});
     }
@@ -54,6 +56,8 @@ class Builder {
     Guard valid;
     const Operation* gather = nullptr;  // the one whose index the coordinates hold
     NodeId gather_index = 0;
+    // There is no such element, so a load must stay in the row's loop, which never runs.
+    bool is_in_empty_row = false;
 
     bool operator==(const Place&) const = default;
   };
@@ -108,11 +112,13 @@ class Builder {
     };
     node.per_element =
         node.kind != Node::Kind::Reduce &&
-        (std::ranges::any_of(node.operands,
+        (node.per_element ||
+         std::ranges::any_of(node.operands,
                              [&](NodeId id) { return segment_.nodes[id].per_element; }) ||
          variesInRow(node.address) || varies(node.valid) ||
          std::ranges::any_of(node.guards, varies) ||
          (node.scalar.asExpr() != nullptr && variesInRow(*node.scalar.asExpr())));
+    node.approximate = node.operation != nullptr && situation_.mayApproximate(*node.operation);
     segment_.nodes.push_back(std::move(node));
     return segment_.nodes.size() - 1;
   }
@@ -136,8 +142,8 @@ class Builder {
     }
     const Provision provision = tensor->isFusionInput() ? Provision::Load : provision_(tensor);
     if (provision == Provision::Impossible || has_failed_) return fail();
-    NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
-    if (provision == Provision::ComputeAsStored) node = cast(node, situation_.storedType(tensor));
+    const NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
+
     obtained_[tensor].emplace_back(place, node);
     return node;
   }
@@ -145,7 +151,8 @@ class Builder {
   NodeId load(const TensorView* tensor, const Place& place) {
     const std::vector<Expr> strides = situation_.stridesOf(tensor);
     Node node{.kind = Node::Kind::Load,
-              .dtype = situation_.storedType(tensor),
+              .dtype = tensor->dtype(),
+              .per_element = place.is_in_empty_row,
               .source = tensor,
               .valid = place.valid};
     for (size_t axis = 0; axis < strides.size(); ++axis)
@@ -159,7 +166,8 @@ class Builder {
     for (const NodeId id : loads_) {
       const Node& other = segment_.nodes[id];
       if (other.source == tensor && other.address == node.address && other.valid == node.valid &&
-          other.operands == node.operands && other.operation == node.operation) {
+          other.operands == node.operands && other.operation == node.operation &&
+          !has_empty_rows_) {
         return id;
       }
     }
@@ -183,7 +191,11 @@ class Builder {
                   .dtype = operand.scalar.dtype(),
                   .scalar = expr != nullptr ? Scalar(moved(*expr)) : operand.scalar});
     }
-    Place source{{}, both(place.valid, validity(operand, place)), place.gather, place.gather_index};
+    Place source{{},
+                 both(place.valid, validity(operand, place)),
+                 place.gather,
+                 place.gather_index,
+                 place.is_in_empty_row};
     const std::vector<Expr>& sizes = situation_.sizesOf(operand.tensor);
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       source.coordinates.push_back(sizes[axis] == 1 ? 0 : moved(operand.map.coordinates[axis]));
@@ -202,8 +214,9 @@ class Builder {
     } else if (operation.kind == Operation::Kind::Move) {
       node = move(operation, place);
     } else if (operation.kind == Operation::Kind::Gather) {
-      node = obtain(operation.operands[1], {place.coordinates, place.valid, &operation,
-                                            obtain(operation.operands[0], place)});
+      node = obtain(operation.operands[1],
+                    {place.coordinates, place.valid, &operation,
+                     obtain(operation.operands[0], place), place.is_in_empty_row});
     } else {
       Node apply{.kind = Node::Kind::Apply,
                  .dtype = computeType(tensor->dtype()),
@@ -212,6 +225,7 @@ class Builder {
         apply.operands.push_back(obtain(operand, place));
       node = add(std::move(apply));
     }
+    node = cast(node, tensor->dtype());  // half types are computed in float
     computed_[tensor].emplace_back(place, node);
     for (const bool per_element : {false, true}) {
       const Group::Member member{tensor, per_element || !hasRows()};
@@ -231,11 +245,7 @@ class Builder {
       const bool is_last = &operand == &operation.operands.back();
       Guard guard = validity(operand, place);
       if (!is_last && std::ranges::count(guard, Condition{-1}) > 0) continue;
-      NodeId value = obtain(operand, place);
-      // A value may be wider than its tensor's type. Only a change of type rounds it.
-      if (operand.tensor == nullptr || operand.tensor->dtype() != type) value = cast(value, type);
-      if (segment_.nodes[value].dtype != type) select.dtype = computeType(type);
-      select.operands.push_back(value);
+      select.operands.push_back(cast(obtain(operand, place), type));
       if (is_last || guard.empty()) break;
       select.guards.push_back(std::move(guard));
     }
@@ -256,7 +266,8 @@ class Builder {
                   .dtype = computeType(operation->outputs[0]->dtype()),
                   .operation = operation};
       for (const Operand& operand : operation->operands)
-        reduce.operands.push_back(obtain(operand, {placeOf(extents, true)}));
+        reduce.operands.push_back(obtain(
+            operand, {.coordinates = placeOf(extents, true), .is_in_empty_row = has_empty_rows_}));
       const NodeId node = add(std::move(reduce));
       reductions_[operation] = node;
     }
@@ -282,6 +293,7 @@ class Builder {
   std::unordered_map<const Operation*, NodeId> reductions_;
   std::unordered_map<size_t, NodeId> casts_;  // by value and type
   std::vector<NodeId> loads_;
+  bool has_empty_rows_ = false;
   bool has_failed_ = false;
 };
 

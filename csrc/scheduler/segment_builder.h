@@ -26,7 +26,7 @@ struct Group {
 // How the segmenter wants a tensor to be obtained.
 enum class Provision : uint8_t {
   Compute,
-  ComputeAsStored,  // rounded to its type, so that all kernels agree on its value
+
   Load,
   Impossible,
 };

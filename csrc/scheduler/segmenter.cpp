@@ -134,7 +134,7 @@ class Segmenter {
     if (is_earlier && (is_total || isStored(tensor) || (may_store_more && isWorthStoring(tensor))))
       return Provision::Load;
     if (boundaries_.contains(tensor)) return Provision::Impossible;
-    return isStored(tensor) ? Provision::ComputeAsStored : Provision::Compute;
+    return Provision::Compute;
   }
 
   std::optional<BuiltSegment> build(const Group& group, size_t kernel, bool may_store_more = true) {
@@ -206,7 +206,7 @@ class Segmenter {
     const Group own = groupOf(operation);
     std::optional<BuiltSegment> alone = build(own, kernels_.size());
     FW_ASSERT(alone.has_value(), operation.name, " cannot be computed on its own");
-    const double own_time = library_.timeOf(situation_, alone->segment);
+    const double own_time = timeOf(kernels_.size(), own, alone->segment);
     const std::string name = operation.outputs[0]->name();
     std::string why_apart;
     for (const size_t index : possibleHosts(alone->segment)) {
@@ -228,7 +228,7 @@ class Segmenter {
                  sourcesOf(built->segment).size() > kMostLoads) {
         refuse("would make a kernel too large");
       } else {
-        const double time = library_.timeOf(situation_, built->segment);
+        const double time = timeOf(index, *group, built->segment);
         const double apart = kernels_[index].time + own_time;
         if (fuse_always_ || time * kSplitMargin <= apart)
           return commit(index, {*group, kernels_[index].why_apart, time}, *built);
@@ -260,12 +260,18 @@ class Segmenter {
   }
 
   // A kernel with reductions may have too few or too hungry blocks for the work that feeds them.
-  // Returns that work as a segment of its own, and changes `built`, if the two are faster apart.
-  std::optional<PlannedSegment> splitOffFirstStage(size_t index, const Group& group,
-                                                   BuiltSegment& built) {
+  struct Split {
+    const TensorView* tensor;  // that the first stage stores
+    Segment first;
+    Segment rest;
+    double time;
+  };
+
+  // A way to run that work as a kernel of its own, if the two are clearly faster than `fused_time`.
+  std::optional<Split> splitOffFirstStage(size_t index, const Group& group, double fused_time,
+                                          bool may_store_more) {
     constexpr size_t kMostCutsTried = 3;
     if (fuse_always_ || group.reductions.empty()) return std::nullopt;
-    const double fused_time = library_.timeOf(situation_, built.segment);
     const TensorView* tensor = group.reductions[0]->operands[0].tensor;
     for (size_t tried = 0; tried < kMostCutsTried && tensor != nullptr; ++tried) {
       const Operation& definition = *tensor->definition();
@@ -273,31 +279,27 @@ class Segmenter {
           definition.kind == Operation::Kind::Reduce)
         break;
       if (isWorthStoring(tensor)) {
-        std::optional<BuiltSegment> first = build(groupOf(definition), index, false);
+        std::optional<BuiltSegment> first = build(groupOf(definition), index, may_store_more);
         std::optional<BuiltSegment> rest =
             buildSegment(situation_, group, [&](const TensorView* each) {
-              return each == tensor ? Provision::Load : provide(each, index, false);
+              return each == tensor ? Provision::Load : provide(each, index, may_store_more);
             });
-        // Another kernel that recomputes it would not round as this store does.
-        const bool keeps_value =
-            !isHalfType(tensor->dtype()) || definition.name == "cast" || kernels_.size() == 1;
-        if (first && rest && keeps_value) {
-          const double time = library_.timeOf(situation_, first->segment) +
-                              library_.timeOf(situation_, rest->segment);
-          if (time < kSplitMargin * fused_time) {
-            built = *std::move(rest);
-            split_off_[tensor] =
-                str("the reduction after it would starve its computation: ", microseconds(time),
-                    " apart against ", microseconds(fused_time), " fused");
-            return PlannedSegment{std::move(first->segment),
-                                  std::exchange(kernels_[index].why_apart,
-                                                str("it is faster apart from ", tensor->name()))};
-          }
-        }
+        if (!first || !rest) break;
+        const double time = library_.timeOf(situation_, first->segment) +
+                            library_.timeOf(situation_, rest->segment);
+        if (time < kSplitMargin * fused_time)
+          return Split{tensor, std::move(first->segment), std::move(rest->segment), time};
       }
       tensor = definition.operands[0].tensor;
     }
     return std::nullopt;
+  }
+
+  // As one kernel, or as two if `finish` will split it.
+  double timeOf(size_t index, const Group& group, const Segment& segment) {
+    const double fused = library_.timeOf(situation_, segment);
+    const std::optional<Split> split = splitOffFirstStage(index, group, fused, true);
+    return split ? split->time : fused;
   }
 
   // Last kernel first, so that each stores only what is read.
@@ -311,7 +313,7 @@ class Segmenter {
         const Boundaries& reasons = split_off_.contains(store.tensor) ? split_off_ : why_stored_;
         result.why_stored[store.tensor] = reasons.contains(store.tensor)
                                               ? reasons.at(store.tensor)
-                                              : "a later kernel needs this total";
+                                              : "a later kernel needs this reduction";
       }
       result.segments.push_back(std::move(planned));
     };
@@ -322,28 +324,21 @@ class Segmenter {
       if (group.stored.empty()) continue;
       std::optional<BuiltSegment> built = build(group, index, false);
       FW_ASSERT(built.has_value(), "kernel ", index, " can no longer be built");
-      std::optional<PlannedSegment> first_stage = splitOffFirstStage(index, group, *built);
-      take({std::move(built->segment), kernels_[index].why_apart});
-      if (first_stage) take(*std::move(first_stage));
+      const double fused = library_.timeOf(situation_, built->segment);
+      std::optional<Split> split = splitOffFirstStage(index, group, fused, false);
+      if (!split) {
+        take({std::move(built->segment), kernels_[index].why_apart});
+        continue;
+      }
+      split_off_[split->tensor] =
+          str("the reduction after it would starve its computation: ", microseconds(split->time),
+              " apart against ", microseconds(fused), " fused");
+      take({std::move(split->rest), str("it is faster apart from ", split->tensor->name())});
+      take({std::move(split->first), kernels_[index].why_apart});
     }
     std::ranges::reverse(result.segments);
-    keepRecomputationsEqual(result.segments);
-    return result;
-  }
 
-  // One kernel may approximate where another may not, yet x - max(x) relies on the same x in both.
-  static void keepRecomputationsEqual(std::vector<PlannedSegment>& segments) {
-    std::unordered_map<const Operation*, std::set<const PlannedSegment*>> computed_by;
-    for (const PlannedSegment& planned : segments) {
-      for (const Segment::Node& node : planned.segment.nodes)
-        computed_by[node.operation].insert(&planned);
-    }
-    for (PlannedSegment& planned : segments) {
-      for (Segment::Node& node : planned.segment.nodes) {
-        node.must_be_exact =
-            node.kind == Segment::Node::Kind::Apply && computed_by.at(node.operation).size() > 1;
-      }
-    }
+    return result;
   }
 
   const Situation& situation_;

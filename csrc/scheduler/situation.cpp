@@ -5,7 +5,7 @@
 namespace fusewright {
 
 Situation::Situation(const Fusion& fusion, const Signature& signature, Bindings bindings)
-    : fusion_(fusion), bindings_(std::move(bindings)) {
+    : fusion_(fusion), precision_(fusion), bindings_(std::move(bindings)) {
   std::vector<std::pair<const TensorView*, const Signature::Input*>> inputs;
   std::unordered_map<Expr, bool> leads;
   for (size_t i = 0; i < signature.inputs.size(); ++i) {
@@ -89,12 +89,6 @@ std::vector<Expr> Situation::stridesOf(const TensorView* tensor) const {
 
 int64_t Situation::elementsOf(const TensorView* tensor) const {
   return valueOf(productOf(sizesOf(tensor)));
-}
-
-DataType Situation::storedType(const TensorView* tensor) const {
-  const bool is_total =
-      tensor->definition()->kind == Operation::Kind::Reduce && !strides_.contains(tensor);
-  return is_total ? computeType(tensor->dtype()) : tensor->dtype();
 }
 
 int64_t Situation::misalignmentOf(const TensorView* tensor) const {

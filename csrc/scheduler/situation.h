@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "device_lower/front/precision.h"
 #include "ir/fusion.h"
 
 namespace fusewright {
@@ -26,10 +27,12 @@ class Situation {
   const std::vector<Expr>& sizesOf(const TensorView* tensor) const;
   std::vector<Expr> stridesOf(const TensorView* tensor) const;
   int64_t elementsOf(const TensorView* tensor) const;
-  // A half-typed total stays a float between kernels, unless it is an output.
-  DataType storedType(const TensorView* tensor) const;
   int64_t bytesOf(const TensorView* tensor) const {
-    return elementsOf(tensor) * sizeOf(storedType(tensor));
+    return elementsOf(tensor) * sizeOf(tensor->dtype());
+  }
+  // Decided on the whole graph, so that every kernel and every pass computes a value alike.
+  bool mayApproximate(const Operation& operation) const {
+    return precision_.mayApproximate(operation);
   }
   // Its address modulo 16.
   int64_t misalignmentOf(const TensorView* tensor) const;
@@ -38,6 +41,7 @@ class Situation {
   void noteEvenDivisions(const Expr& extent);
 
   const Fusion& fusion_;
+  Precision precision_;
   Bindings bindings_;
   Substitution known_;
   std::unordered_map<const TensorView*, std::vector<Expr>> strides_;

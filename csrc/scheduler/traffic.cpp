@@ -25,7 +25,7 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
   const Shape extents = evaluate(segment.extents, situation.bindings());
   std::vector<Stream> streams;
   const auto add = [&](Stream stream, const TensorView* tensor, const auto& isUsed) {
-    stream.element_bytes = sizeOf(situation.storedType(tensor));
+    stream.element_bytes = sizeOf(tensor->dtype());
     stream.start = situation.misalignmentOf(tensor) + stream.start * stream.element_bytes;
     double bytes = stream.element_bytes;
     for (size_t axis = 0; axis < extents.size(); ++axis)

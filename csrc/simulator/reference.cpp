@@ -135,6 +135,11 @@ class Evaluator {
     }
     for (const Operation* operation : operations) {
       compute(*operation);
+      for (const TensorView* output : operation->outputs) {
+        if (!isHalfType(output->dtype())) continue;
+        convert(values_[output->id()], DataType::Double, DataType::Float);
+        convert(values_[output->id()], DataType::Float, output->dtype());
+      }
       for (const Operand& operand : operation->operands) {
         if (operand.tensor == nullptr || --uses[operand.tensor->id()] > 0) continue;
         values_[operand.tensor->id()] = Column();

@@ -195,7 +195,7 @@ Expr floorDiv(const Expr& a, const Expr& b) {
 
 Expr floorMod(const Expr& a, const Expr& b) {
   if (b == 0) return a;
-  const Expr rest = safeQuotient(a, b).rest;
+  Expr rest = safeQuotient(a, b).rest;
   const auto divisor = b.asConstant();
   if (rest == 0 || (divisor && rest.asConstant())) return rest;
   // (g*x + c) % (g*d) == g * ((x + c/g) % d) + c % g

@@ -77,7 +77,13 @@ void derive(Node& node) {
     node.hash = mix(node.hash, child.hash);
     node.symbol_bits |= child.symbol_bits;
     node.varies |= child.varies;
+    node.written_out += child.written_out;
   }
+  // Printing and evaluating take time in proportion, and nesting can double it at each step.
+  constexpr int64_t kLargestExpression = 50'000;
+  FW_CHECK(node.written_out <= kLargestExpression, "a size or an index has grown past ",
+           kLargestExpression,
+           " terms; compute deeply nested sizes on the host, and pass them as scalar inputs");
   node.non_negative = isNonNegative(node);
 }
 

@@ -44,7 +44,7 @@ class Prover {
   static std::optional<Expr> scaleToCancel(const Expr& expr, const Expr& known) {
     const Term last = known.terms().back();
     if (!expr.contains(last.monomial.factors().back())) return std::nullopt;
-    const Expr scale = divideTerms(expr, last.monomial * last.coefficient).quotient;
+    Expr scale = divideTerms(expr, last.monomial * last.coefficient).quotient;
     if (scale == 0 || !scale.plainlyNonNegative()) return std::nullopt;
     return scale;
   }
@@ -114,7 +114,7 @@ std::optional<Expr> rejoinOnce(const Expr& sum) {
       const Expr& a = atom.operands()[0];
       const Expr& d = atom.operands()[1];
       const Quotient parts = divideTerms(sum, atom);
-      const Expr joined = parts.quotient * (a - d * floorDiv(a, d)) + parts.rest;
+      Expr joined = parts.quotient * (a - d * floorDiv(a, d)) + parts.rest;
       if (countDivisions(joined) < countDivisions(sum)) return joined;
     }
   }

@@ -124,7 +124,7 @@ Accuracy AccuracyModel::of(const TensorView* tensor) {
     const double limit = type == DataType::Bool ? 1 : std::ldexp(1, 8 * sizeOf(type));
     result.magnitude = type == DataType::UInt8 ? limit : std::min(result.magnitude, limit);
   } else {
-    // A cast must round, so of an exact value it gives one result. Other operations may stay wide.
+    // A cast must round, so of an exact value it gives one result.
     const Operation::Kind kind = tensor->definition()->kind;
     const bool computes = kind == Operation::Kind::Pointwise || kind == Operation::Kind::Reduce;
     if (result.error > 0 || (computes && result.magnitude * roundoff(type) > 1)) {

@@ -46,6 +46,7 @@ struct Progress {
 // It anneals the order, advancing one item at a time from where the packing is highest.
 class OrderSearch {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): equal problems must give equal packings
   explicit OrderSearch(Progress& progress)
       : progress_(progress),
         items_(progress.problem.items),

@@ -35,7 +35,7 @@ struct Packing {
   int64_t height = 0;  // the highest end, not rounded up
 };
 
-// About a third of a millisecond of search.
+// Few enough that lowering can afford several searches.
 inline constexpr int64_t kLoweringPackingSteps = 200'000;
 
 // Greedy first, then a search of at most about `steps` steps. The result depends on the arguments

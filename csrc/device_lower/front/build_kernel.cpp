@@ -113,7 +113,7 @@ kir::Kernel buildKernel(const Fusion& fusion, PassContext& context) {
   const LoopTable loops(nests, context.options.target, context.assumptions);
   kernel.launch = loops.launch();
   const Precision precision(fusion);
-  const Storage storage(fusion, nests, loops, precision, context.assumptions, kernel);
+  const Storage storage(fusion, nests, loops, context.assumptions, kernel);
   askAboutSplits(nests, context.assumptions);
   const Frame frame{fusion, nests, loops, storage, precision, kernel, context.assumptions};
   kernel.body = NestWriter(frame).write({nests.operations().begin(), nests.operations().end()}, 0);

@@ -182,7 +182,7 @@ kir::Access Indexer::read(const Read& read) const {
     const Expr& stride = forms.extent(transform.inner);
     if (transform.isSplit()) {
       if (transform.whole->isBroadcast()) continue;
-      const Expr whole = positions.at(transform.whole);
+      const Expr& whole = positions.at(transform.whole);
       settle(transform.outer, [&] { return floorDiv(whole, stride); });
       settle(transform.inner, [&] { return floorMod(whole, stride); });
     } else if (!transform.outer->isReduction() && !transform.whole->isBroadcast()) {

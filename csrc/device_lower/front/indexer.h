@@ -5,6 +5,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "device_lower/front/precision.h"
 #include "device_lower/front/storage.h"
 #include "symbolic/facts.h"
 

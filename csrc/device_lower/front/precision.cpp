@@ -5,23 +5,8 @@
 
 namespace fusewright {
 
-Precision::Precision(const Fusion& fusion)
-    : stays_wide_(fusion.tensorCount()), needs_exact_(fusion.tensorCount()) {
+Precision::Precision(const Fusion& fusion) : needs_exact_(fusion.tensorCount()) {
   const std::vector<Operation*> operations = fusion.operations();
-  for (const Operation* operation : operations) {
-    const bool computes =
-        operation->kind == Operation::Kind::Pointwise || operation->kind == Operation::Kind::Reduce;
-    for (const TensorView* output : operation->outputs) {
-      const bool passes_wide_on =
-          std::ranges::any_of(operation->operands, [&](const Operand& operand) {
-            return operand.tensor != nullptr && operand.tensor->dtype() == output->dtype() &&
-                   stays_wide_[operand.tensor->id()];
-          });
-      stays_wide_[output->id()] = isHalfType(output->dtype()) &&
-                                  output->getMemoryType() == MemoryType::Local &&
-                                  (computes || passes_wide_on);
-    }
-  }
   for (const Fusion::Output& output : fusion.outputs()) {
     needs_exact_[output.tensor->id()] = !isHalfType(output.tensor->dtype());
   }
@@ -40,6 +25,7 @@ Precision::Precision(const Fusion& fusion)
 }
 
 bool Precision::mayApproximate(const Operation& operation) const {
+  if (operation.approximate) return *operation.approximate;
   return std::ranges::none_of(operation.outputs,
                               [&](const TensorView* output) { return needs_exact_[output->id()]; });
 }

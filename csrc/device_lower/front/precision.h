@@ -1,4 +1,4 @@
-// Where the kernel may be more, or less, exact than the graph's types say.
+// Where a kernel may use approximate instructions.
 #pragma once
 
 #include <vector>
@@ -11,17 +11,12 @@ class Precision {
  public:
   explicit Precision(const Fusion& fusion);
 
-  // A half-typed result of arithmetic stays a float for as long as it stays in registers.
-  DataType storageType(const TensorView* tensor) const {
-    return stays_wide_[tensor->id()] ? DataType::Float : tensor->dtype();
-  }
   // Whether a few units of float error vanish: the value reaches outputs only through continuous
-  // operations and a rounding to 16 bits.
+  // operations and a rounding to 16 bits. An operation's own `approximate` overrides that.
   bool mayApproximate(const Operation& operation) const;
 
  private:
-  std::vector<bool> stays_wide_;
-  std::vector<bool> needs_exact_;
+  std::vector<bool> needs_exact_;  // by tensor id
 };
 
 }  // namespace fusewright

@@ -17,7 +17,7 @@ class ValueBuilder {
   // `at` gives the operation's coordinates; the value matters only where `valid` holds.
   Value evaluate(const Operation& operation, Substitution at, const Guard& valid) {
     const std::vector<Operand>& operands = operation.operands;
-    const DataType type = frame_.precision.storageType(operation.outputs[0]);
+    const DataType type = operation.outputs[0]->dtype();
     if (operation.kind == Operation::Kind::Pointwise) {
       std::vector<Value> values;
       for (const Operand& each : operands) {
@@ -25,10 +25,9 @@ class ValueBuilder {
         values.push_back(kir::cast(operand(each, at, valid),
                                    is_condition ? DataType::Bool : operation.operand_type));
       }
-      return kir::cast(
-          kir::apply(operation.opcode, std::move(values),
-                     !operation.must_be_exact && frame_.precision.mayApproximate(operation)),
-          type);
+      return kir::cast(kir::apply(operation.opcode, std::move(values),
+                                  frame_.precision.mayApproximate(operation)),
+                       type);
     }
     if (operation.kind == Operation::Kind::Gather) {
       const Expr extent = frame_.fusion.resolve(operation.gather_extent);
@@ -37,10 +36,7 @@ class ValueBuilder {
       return kir::cast(operand(operands[1], at, both(valid, {lessThan(position, extent)})), type);
     }
     const auto piece = [&](const Operand& source) {
-      const Value value = operand(source, at, valid);
-      const bool keeps_type =
-          source.tensor != nullptr && source.tensor->dtype() == operation.outputs[0]->dtype();
-      return kir::cast(keeps_type ? value : kir::cast(value, operation.outputs[0]->dtype()), type);
+      return kir::cast(operand(source, at, valid), type);
     };
     Value result = piece(operands.back());
     for (size_t i = operands.size() - 1; i-- > 0;) {
@@ -169,7 +165,7 @@ class ReductionCode {
                                frame_.precision.mayApproximate(operation_)};
     for (const TensorView* output : operation_.outputs)
       collective.buffers.push_back(frame_.storage.accumulatorOf(output).buffer);
-    if (!collective.across.empty()) body.push_back({std::move(collective)});
+    if (!collective.across.empty() && !hasNoResults()) body.push_back({std::move(collective)});
     for (const TensorView* output : operation_.outputs) {
       const Layout& from = frame_.storage.accumulatorOf(output);
       const Layout& to = frame_.storage.layoutOf(output);
@@ -183,6 +179,14 @@ class ReductionCode {
  private:
   MemoryType memoryOf(const Layout& layout) const {
     return frame_.kernel.buffers[layout.buffer].memory;
+  }
+
+  bool hasNoResults() const {
+    return std::ranges::any_of(frame_.nests.placementOf(&operation_).levels,
+                               [&](const LoopNests::Level& level) {
+                                 return level.axis != nullptr && !level.axis->isReduction() &&
+                                        frame_.loops.loop(level.loop).extent == 0;
+                               });
   }
 
   bool isStoredGloballyOnly() const {

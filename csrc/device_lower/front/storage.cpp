@@ -11,9 +11,9 @@ namespace {
 // A reduction into global memory with more results a thread than this accumulates there.
 constexpr int64_t kMostRegisterAccumulators = 128;
 
-kir::Buffer bufferFor(const TensorView* tensor, DataType dtype) {
+kir::Buffer bufferFor(const TensorView* tensor) {
   return {.name = tensor->name(),
-          .dtype = dtype,
+          .dtype = tensor->dtype(),
           .memory = tensor->getMemoryType(),
           .label = tensor->label(),
           .note = tensor->memoryNote(),
@@ -41,12 +41,12 @@ Expr trimmedElements(const Operation& operation, const AxisForms& forms, const L
 }  // namespace
 
 Storage::Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& loops,
-                 const Precision& precision, Assumptions& assumptions, kir::Kernel& kernel)
+                 Assumptions& assumptions, kir::Kernel& kernel)
     : nests_(nests), loops_(loops), kernel_(kernel) {
   addInputs(fusion, assumptions);
   for (const Operation* operation : nests.operations()) {
     for (const TensorView* tensor : operation->outputs) {
-      addResult(fusion, tensor, precision.storageType(tensor));
+      addResult(fusion, tensor);
       if (operation->kind == Operation::Kind::Reduce) addAccumulator(tensor);
     }
     for (const LoopNests::Use& use : nests.usesOf(operation)) {
@@ -80,14 +80,14 @@ void Storage::addInputs(const Fusion& fusion, Assumptions& assumptions) {
       stride = substitute(stride, known_strides_);
       packed = stride * tensor->size(axis);
     }
-    kir::Buffer buffer = bufferFor(tensor, tensor->dtype());
+    kir::Buffer buffer = bufferFor(tensor);
     buffer.input = i;
     layouts_[tensor] = addGlobal(tensor, strides, std::move(buffer));
   }
 }
 
-void Storage::addResult(const Fusion& fusion, const TensorView* tensor, DataType dtype) {
-  kir::Buffer buffer = bufferFor(tensor, dtype);
+void Storage::addResult(const Fusion& fusion, const TensorView* tensor) {
+  kir::Buffer buffer = bufferFor(tensor);
   if (buffer.memory != MemoryType::Global) {
     layouts_[tensor] = addOnChip(tensor, std::move(buffer));
     return;
@@ -103,7 +103,7 @@ void Storage::addResult(const Fusion& fusion, const TensorView* tensor, DataType
 }
 
 void Storage::addAccumulator(const TensorView* tensor) {
-  if (tensor->getMemoryType() == MemoryType::Local) return;
+  if (tensor->getMemoryType() == MemoryType::Local && !isHalfType(tensor->dtype())) return;
   const Operation* operation = tensor->definition();
   Expr count = 1;
   for (const LoopNests::Level& level : storedLevels(operation, MemoryType::Local)) {

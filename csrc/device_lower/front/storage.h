@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "device_lower/front/loop_table.h"
-#include "device_lower/front/precision.h"
+
 #include "kernel_ir/kernel.h"
 
 namespace fusewright {
@@ -26,7 +26,7 @@ class Storage {
  public:
   // Adds the buffers to `kernel`, whose signature and launch are set.
   Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& loops,
-          const Precision& precision, Assumptions& assumptions, kir::Kernel& kernel);
+          Assumptions& assumptions, kir::Kernel& kernel);
 
   const Layout& layoutOf(const TensorView* tensor) const { return layouts_.at(tensor); }
   // Where a reduction builds the tensor up: in its own buffer, or in registers.
@@ -36,7 +36,7 @@ class Storage {
 
  private:
   void addInputs(const Fusion& fusion, Assumptions& assumptions);
-  void addResult(const Fusion& fusion, const TensorView* tensor, DataType dtype);
+  void addResult(const Fusion& fusion, const TensorView* tensor);
   void addAccumulator(const TensorView* tensor);
   Layout addGlobal(const TensorView* tensor, const std::vector<Expr>& strides, kir::Buffer buffer);
   Layout addOnChip(const TensorView* tensor, kir::Buffer buffer);

@@ -36,7 +36,7 @@ class HazardFinder {
     const kir::Buffer& first = kernel.buffers[kernel.hostOf(a)];
     const kir::Buffer& second = kernel.buffers[kernel.hostOf(b)];
     if (!first.offset || !second.offset) return std::nullopt;
-    const Expr distance = *first.offset - *second.offset;
+    Expr distance = *first.offset - *second.offset;
     if (distance == 0) return distance;
     Facts facts;
     for (const kir::Buffer& buffer : kernel.buffers) {
