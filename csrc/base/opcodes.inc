@@ -122,9 +122,11 @@ FW_INTEGER(Remainder, if (b == T(0) || U(b) == ~U(0)) return T(0); const T rest 
            return rest != T(0) && (rest > T(0)) != (b > T(0)) ? T(rest + b) : rest;)
 FW_OPCODE(Pow, pow, 2, Numeric, Steps)
 FW_REAL(Pow, return pow(a, b);)
+// NOLINTBEGIN(bugprone-signed-char-misuse): int8 is a number, and its sign must extend
 FW_INTEGER(Pow, if (U(b) >> 63) return U(a) == 1 || U(a) == ~U(0) ? (U(b) & 1 ? a : T(1)) : T(0);
            U result = 1; for (U base = U(a), n = U(b); n; n >>= 1, base *= base) if (n & 1) result *= base;
            return T(result);)
+// NOLINTEND(bugprone-signed-char-misuse)
 FW_OPCODE(Atan2, atan2, 2, Real, Steps)
 FW_REAL(Atan2, return atan2(a, b);)
 FW_OPCODE(Hypot, hypot, 2, Real, Smooth)

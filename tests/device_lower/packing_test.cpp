@@ -60,7 +60,7 @@ void expectConsistent(const PackingProblem& problem, const Packing& packing) {
 }
 
 TEST(Packing, EqualsBruteForce) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): repeatable
   int beat_greedy = 0;
   for (int trial = 0; trial < 400; ++trial) {
     const PackingProblem problem = randomProblem(random, 1 + trial % 6, 6);
@@ -74,7 +74,7 @@ TEST(Packing, EqualsBruteForce) {
 }
 
 TEST(Packing, LoweringBudgetNearlyAlwaysSolvesEightItems) {
-  std::mt19937 random(2);
+  std::mt19937 random(2);  // NOLINT(bugprone-random-generator-seed): repeatable
   int optimal = 0;
   for (int trial = 0; trial < 200; ++trial) {
     const PackingProblem problem = randomProblem(random, 8, 100);
@@ -84,7 +84,7 @@ TEST(Packing, LoweringBudgetNearlyAlwaysSolvesEightItems) {
 }
 
 TEST(Packing, LargeProblemsAreValidAndRepeatable) {
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): repeatable
   for (int trial = 0; trial < 20; ++trial) {
     const PackingProblem problem = randomProblem(random, 10 + 3 * trial, 5000);
     const Packing packing = pack(problem);

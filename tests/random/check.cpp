@@ -180,7 +180,7 @@ std::string toTest(const Program& program, const Verdict& verdict) {
   try {
     builder.apply(program.graph);
     builder.apply(program.schedule);
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The test then ends its definition with the statement that throws.
   }
   std::string message = verdict.message;

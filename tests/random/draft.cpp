@@ -44,7 +44,7 @@ Program generate(Mode mode, uint64_t seed) {
   try {
     addGraph(draft);
     if (mode == Mode::Hand) addSchedule(draft);
-  } catch (const std::logic_error&) {
+  } catch (const std::logic_error&) {  // NOLINT(bugprone-empty-catch)
     // Checking the program meets the bug again, and reports it.
   }
   Program program = draft.program();
