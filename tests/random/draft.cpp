@@ -20,7 +20,10 @@ std::optional<int> Draft::tryStep(Step step) {
   try {
     builder_.apply(step);
     if (in_graph && builder_.tensors().contains(step.id)) {
-      FW_CHECK(countOf(shapeOf(step.id)) <= max_elements, "too many elements");
+      // An empty tensor's strides still span its other axes, and reducing can leave just those.
+      Shape sizes = shapeOf(step.id);
+      std::erase(sizes, 0);
+      FW_CHECK(countOf(sizes) <= max_elements, "too many elements");
       AccuracyModel(builder_.bindings()).of(tensor(step.id));
     }
     return step.id;
