@@ -11,7 +11,7 @@ namespace fusewright {
 namespace {
 
 // Times are in microseconds, and rates are for one SM.
-constexpr double kLaunch = 1.8;
+constexpr double kLaunch = 2.5;
 constexpr double kGridBarrier = 3;
 constexpr double kMemoryLatency = 0.7;
 constexpr double kInstructionRate = 190'000;
