@@ -15,6 +15,7 @@
 #include "kernel_ir/printer.h"
 #include "ops/composite.h"
 #include "ops/create.h"
+#include "ops/external.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"

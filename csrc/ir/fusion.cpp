@@ -52,6 +52,7 @@ Fusion::Fusion(const Fusion& other)
     : inputs_(other.inputs_),
       outputs_(other.outputs_),
       cuts_(other.cuts_),
+      layouts_(other.layouts_),
       declared_(other.declared_),
       requirements_(other.requirements_),
       equal_extents_(other.equal_extents_),
@@ -117,7 +118,12 @@ void Fusion::addInput(const Scalar& scalar) {
 
 void Fusion::appendOutput(Output output) {
   TensorView*& tensor = output.tensor;
-  if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded) {
+  const auto layout = layouts_.find(tensor->id());
+  const bool has_layout = layout != layouts_.end();
+  if (has_layout && output.strides.empty()) output.strides = layout->second;
+  if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded ||
+      (has_layout && layout->second != output.strides) ||
+      (tensor->isGiven() && output.updates != nullptr)) {
     Operation copy{.kind = Operation::Kind::Move,
                    .name = "set",
                    .operands = {{tensor, AccessMap::identity(tensor->rank())}},
@@ -134,13 +140,32 @@ void Fusion::addOutput(TensorView* tensor) {
   appendOutput({tensor});
 }
 
-void Fusion::addOutput(TensorView* tensor, std::vector<Expr> strides) {
+void Fusion::checkStrides(const TensorView* tensor, const std::vector<Expr>& strides) {
   checkOwns(tensor);
   FW_CHECK(std::ssize(strides) == tensor->rank(), describe(tensor), " has rank ", tensor->rank(),
            ", but got ", strides.size(), " strides");
-  for (const Expr& stride : strides)
-    requireAtMost(0, stride, "an output's stride must not be negative");
+  for (const Expr& stride : strides) requireAtMost(0, stride, "a stride must not be negative");
+}
+
+void Fusion::addOutput(TensorView* tensor, std::vector<Expr> strides) {
+  checkStrides(tensor, strides);
   appendOutput({tensor, std::move(strides)});
+}
+
+void Fusion::setStrides(TensorView* tensor, std::vector<Expr> strides) {
+  checkStrides(tensor, strides);
+  const bool is_fixed = tensor->isFusionOutput() || tensor->isFusionInput() ||
+                        (tensor->isGiven() && layouts_.contains(tensor->id()));
+  FW_CHECK(!is_fixed, describe(tensor),
+           " is an input, an output or an external result, so its strides are set already");
+  layouts_[tensor->id()] = std::move(strides);
+}
+
+void Fusion::refuseExternalWork(const char* user) const {
+  for (const auto& operation : operations_) {
+    FW_CHECK(!operation->external_id, user, " cannot run the external step '", operation->name,
+             "'; use FusionExecutorCache");
+  }
 }
 
 void Fusion::aliasOutputToInput(TensorView* tensor, TensorView* input) {
@@ -176,7 +201,8 @@ std::vector<Operation*> Fusion::operations() const {
   }
   std::vector<Operation*> result;
   for (const auto& operation : std::views::reverse(operations_)) {
-    if (std::ranges::none_of(operation->outputs,
+    if (operation->kind != Operation::Kind::External &&
+        std::ranges::none_of(operation->outputs,
                              [&](auto* output) { return needed[output->id()]; })) {
       continue;
     }
@@ -217,7 +243,10 @@ Expr Fusion::resolve(const Expr& expr) const {
 }
 
 Signature Fusion::signature() const {
-  FW_CHECK(!outputs_.empty(), "the fusion has no output; call addOutput");
+  FW_CHECK(!outputs_.empty() ||
+               std::ranges::any_of(operations_,
+                                   [](const auto& each) { return each->external_id.has_value(); }),
+           "the fusion has no output; call addOutput");
   Signature result{.requirements = requirements_};
   std::unordered_map<const TensorView*, size_t> input_number;
   std::unordered_set<std::string> given;

@@ -39,13 +39,19 @@ class Fusion {
   void aliasOutputToInput(TensorView* tensor, TensorView* input);
   // Makes FusionExecutorCache end a kernel at `tensor`: its consumers read it from global memory.
   void cutAfter(TensorView* tensor);
+  // The layout that a computed tensor has wherever it is stored; the default is row-major.
+  void setStrides(TensorView* tensor, std::vector<Expr> strides);
 
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   bool isCutAfter(const TensorView* tensor) const;
+  // By tensor id, those that setStrides gave.
+  const std::unordered_map<size_t, std::vector<Expr>>& layouts() const { return layouts_; }
+  // Throws if there is some, which only FusionExecutorCache can run.
+  void refuseExternalWork(const char* user) const;
   TensorView* tensor(size_t id) const { return tensors_.at(id).get(); }
   size_t tensorCount() const { return tensors_.size(); }
-  // The inputs and the operations that outputs depend on, producers first.
+  // The inputs, external work, and what that and the outputs depend on; producers first.
   std::vector<Operation*> operations() const;
   std::vector<TensorView*> allTvs() const;
 
@@ -75,12 +81,14 @@ class Fusion {
  private:
   void checkOwns(const TensorView* tensor) const;
   void appendOutput(Output output);
+  void checkStrides(const TensorView* tensor, const std::vector<Expr>& strides);
 
   std::vector<std::unique_ptr<Operation>> operations_;  // producers first
   std::vector<std::unique_ptr<TensorView>> tensors_;    // by id
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::vector<size_t> cuts_;
+  std::unordered_map<size_t, std::vector<Expr>> layouts_;
   std::unordered_map<size_t, Signature::Input> declared_;  // input tensors, by id
   std::vector<Signature::Requirement> requirements_;
   Substitution equal_extents_;

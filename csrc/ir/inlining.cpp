@@ -102,6 +102,7 @@ TensorView* TensorView::inlineAt(int64_t position, bool best_effort) {
 }
 
 TensorView* TensorView::computeAt(TensorView* consumer, int64_t position, bool best_effort) {
+  fusion_->refuseExternalWork("a hand schedule");
   const std::vector<Operation*> operations = fusion_->operations();
   const auto on_path = between(operations, definition_, consumer->definition());
   if (on_path.size() < 2) {

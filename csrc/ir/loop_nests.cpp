@@ -36,6 +36,7 @@ std::string describeAxis(const Operation& operation, const IterDomain* axis) {
 }
 
 LoopNests::LoopNests(const Fusion& fusion) {
+  fusion.refuseExternalWork("a hand schedule");
   for (Operation* operation : fusion.operations()) {
     if (operation->folded || operation->kind == Operation::Kind::Input) continue;
     operations_.push_back(operation);

@@ -45,6 +45,7 @@ Operation Operation::withoutGraph() const {
           .operand_type = operand_type,
           .combiner = combiner,
           .gather_extent = gather_extent,
+          .external_id = external_id,
           .approximate = approximate};
 }
 
@@ -59,8 +60,9 @@ std::string toString(const Operation& operation) {
       return str(operand.scalar, is_real ? "f" : "", where);
     }
     std::vector<Expr> coordinates = operand.map.coordinates;
-    if (coordinates == AccessMap::identity(operation.domain.root().size()).coordinates &&
-        operand.map.valid.empty()) {
+    if (operation.kind == Operation::Kind::External ||
+        (coordinates == AccessMap::identity(operation.domain.root().size()).coordinates &&
+         operand.map.valid.empty())) {
       return operand.tensor->name();
     }
     for (Expr& each : coordinates) each = fusion.resolve(each);

@@ -54,6 +54,9 @@ struct Operation {
     // `combiner` over the reduced root axes; operand i is cast to output i's compute type. Where
     // operand 0's map is not valid, the tuple is skipped.
     Reduce,
+    // Work that the caller does. With `external_id` it is the call, which reads its operands whole
+    // and gives a mere token. Its results follow it, each with that token as its operand.
+    External,
   };
 
   Kind kind = Kind::Input;
@@ -64,6 +67,7 @@ struct Operation {
   DataType operand_type = DataType::Float;
   Combiner combiner = Combiner::Sum;
   Expr gather_extent;
+  std::optional<size_t> external_id;
   // Whether approximate instructions may compute it; lowering decides if this is empty. All copies
   // of one operation must agree, or x - max(x) would not be zero at the maximum.
   std::optional<bool> approximate;

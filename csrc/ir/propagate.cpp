@@ -25,6 +25,7 @@ OperationSet definitionsOf(const std::vector<TensorView*>& tensors) {
 // reached along the path that keeps most of the reference's axes: in a softmax, the subtraction
 // takes its schedule from the row and not from the row's maximum.
 std::vector<Crossing> spanningTree(Operation* reference, const OperationSet& allowed) {
+  reference->fusion().refuseExternalWork("a hand schedule");
   absl::flat_hash_map<const Operation*, std::vector<Crossing>> edges;
   for (Operation* consumer : reference->fusion().operations()) {
     for (size_t i = 0; i < consumer->operands.size(); ++i) {

@@ -171,6 +171,7 @@ TensorView* TensorView::fold() {
 }
 
 TensorView* TensorView::cacheAfter() {
+  fusion_->refuseExternalWork("a hand schedule");
   const std::vector<Operation*> uses = fusion_->usesOf(this);
   refuseIf(uses.empty(), this,
            "nothing reads it, so cacheAfter has no use; define its consumers first");
@@ -185,8 +186,7 @@ TensorView* TensorView::cacheAfter() {
 }
 
 TensorView* TensorView::cacheBefore() {
-  refuseIf(isFusionInput(), this,
-           "an input is not computed, so cacheBefore has no use; try cacheAfter");
+  refuseIf(isGiven(), this, "an input is not computed, so cacheBefore has no use; try cacheAfter");
   const std::vector<TensorView*> siblings = definition_->outputs;
   Operation* computation = fusion_->define(std::move(*definition_), {dtype_}, definition_);
   TensorView* cache = computation->outputs[0];

@@ -36,6 +36,8 @@ class TensorView {
 
   bool isFusionInput() const { return definition_->kind == Operation::Kind::Input; }
   bool isFusionOutput() const;
+  // An input, or the result of external work: it can be read, but not computed.
+  bool isGiven() const { return isFusionInput() || definition_->kind == Operation::Kind::External; }
 
   int64_t nDims() const;
   IterDomain* axis(int64_t position) const;

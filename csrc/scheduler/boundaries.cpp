@@ -35,6 +35,10 @@ class BoundaryFinder {
 
   Boundaries find() {
     for (const Operation* operation : fusion_.operations()) {
+      if (const TensorView* given = operation->outputs[0]; given->isGiven()) {
+        expansions_[given->id()] = stored(given);
+        continue;
+      }
       if (operation->kind == Operation::Kind::Gather &&
           !expansions_[operation->operands[1].tensor->id()].is_gatherable) {
         cut(operation->operands[1].tensor, str(operation->outputs[0]->name(), " gathers from it"));
@@ -42,12 +46,10 @@ class BoundaryFinder {
       Expansion expansion = expand(*operation);
       while (isTooLarge(expansion) && cutLargestOperand(*operation, expansion))
         expansion = expand(*operation);
-      const bool is_source =
-          operation->kind == Operation::Kind::Input || operation->kind == Operation::Kind::Reduce;
+      const bool is_source = operation->kind == Operation::Kind::Reduce;
       for (const TensorView* output : operation->outputs) {
         expansions_[output->id()] = is_source ? stored(output) : expansion;
-        if (fusion_.isCutAfter(output) && !output->isFusionInput())
-          cut(output, "the user cut here");
+        if (fusion_.isCutAfter(output)) cut(output, "the user cut here");
       }
     }
     return std::move(boundaries_);

@@ -21,6 +21,7 @@ std::vector<bool> inputsThatShapePlans(const Fusion& fusion, const Signature& si
     note(requirement.left - requirement.right);
   for (const Signature::Output& output : signature.outputs)
     std::ranges::for_each(output.strides, note);
+  for (const auto& [id, strides] : fusion.layouts()) std::ranges::for_each(strides, note);
   for (const Operation* operation : fusion.operations()) {
     for (const IterDomain* axis : operation->domain.root()) note(axis->extent());
     for (const Operand& operand : operation->operands) {
@@ -55,6 +56,9 @@ class PlanWriter {
     for (const PlannedSegment& planned : segmentation_.segments) {
       for (const Segment::Node& node : planned.segment.nodes)
         last_reader_[node.source] = &planned.segment;
+      if (planned.external.empty()) continue;
+      for (const Operand& input : planned.external[0]->operands)
+        last_reader_[input.tensor] = &planned.segment;
     }
     for (const Fusion::Output& output : fusion_.outputs()) {
       if (output.updates != nullptr) updates_[output.tensor] = output.updates;
@@ -62,30 +66,58 @@ class PlanWriter {
   }
 
   ExecutionPlan write() {
-    for (const PlannedSegment& planned : segmentation_.segments)
-      addStep(planned, lowerInPlaceIfSafe(planned.segment));
+    for (const PlannedSegment& planned : segmentation_.segments) {
+      if (planned.external.empty()) {
+        addStep(planned, lowerInPlaceIfSafe(planned.segment));
+      } else {
+        addExternalStep(planned.external);
+      }
+    }
     for (const Fusion::Output& output : fusion_.outputs()) {
       if (updates_.contains(output.tensor)) addCopyBack(output);
-      const Bindings& bindings = situation_.bindings();
-      plan_.outputs.push_back(
-          {slots_.at(output.tensor),
-           ExecutionPlan::View{evaluate(situation_.sizesOf(output.tensor), bindings),
-                               evaluate(situation_.stridesOf(output.tensor), bindings)}});
+      plan_.outputs.push_back(slotOf(output.tensor));
     }
     std::unordered_set<size_t> is_read_later;
     for (const ExecutionPlan::Slot& output : plan_.outputs) is_read_later.insert(output.index);
     for (ExecutionPlan::Step& step : std::views::reverse(plan_.steps)) {
       for (const ExecutionPlan::Source& source : step.inputs) {
         const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
-        if (slot != nullptr && slot->index >= fusion_.inputs().size() &&
-            is_read_later.insert(slot->index).second)
+        if (slot != nullptr && is_read_later.insert(slot->index).second)
           step.released.push_back(slot->index);
+      }
+      for (const size_t output : step.outputs) {
+        if (!is_read_later.contains(output)) step.released.push_back(output);
       }
     }
     return std::move(plan_);
   }
 
  private:
+  ExecutionPlan::View layoutOf(const TensorView* tensor) const {
+    return {evaluate(situation_.sizesOf(tensor), situation_.bindings()),
+            evaluate(situation_.stridesOf(tensor), situation_.bindings())};
+  }
+
+  ExecutionPlan::Slot slotOf(const TensorView* tensor) const {
+    return {slots_.at(tensor), layoutOf(tensor)};
+  }
+
+  void addExternalStep(const std::vector<const Operation*>& operations) {
+    const Operation& call = *operations[0];
+    ExecutionPlan::External external{call.external_id.value_or(0), call.name};
+    ExecutionPlan::Step& step =
+        plan_.steps.emplace_back(ExecutionPlan::Step{.scheduler = "external"});
+    for (const Operand& input : call.operands) step.inputs.emplace_back(slotOf(input.tensor));
+    for (const Operation* operation : operations | std::views::drop(1)) {
+      const TensorView* result = operation->outputs[0];
+      auto [sizes, strides] = layoutOf(result);
+      external.results.emplace_back(nullptr, result->dtype(), std::move(sizes), std::move(strides));
+      step.outputs.push_back(slots_[result] = plan_.slot_count++);
+    }
+    step.external = std::move(external);
+    plan_.explanation += str("external ", plan_.steps.size() - 1, ": ", call.name, "\n");
+  }
+
   static Expr addressOf(const Segment::Store& store) {
     Expr address = 0;
     for (size_t axis = 0; axis < store.strides.size(); ++axis)

@@ -27,13 +27,20 @@ struct ExecutionPlan {
   // Or a number that follows from the arguments' sizes.
   using Source = std::variant<Slot, int64_t>;
 
+  // Work for the caller, who gives back tensors laid out as `results`, aligned to 16 bytes.
+  struct External {
+    size_t id;
+    std::string name;
+    std::vector<Tensor> results;  // without data
+  };
   struct Step {
     // The same object for as long as the Planner finds it right, across steps and across plans.
     std::shared_ptr<const kir::Kernel> kernel;
     std::string scheduler;
     std::vector<Source> inputs;    // one for each input of the kernel's signature
     std::vector<size_t> outputs;   // likewise, the slots to fill
-    std::vector<size_t> released;  // slots that nothing reads after this step
+    std::vector<size_t> released;  // slots, of arguments too, that nothing reads after this step
+    std::optional<External> external;  // in the place of a kernel
   };
 
   size_t slot_count = 0;

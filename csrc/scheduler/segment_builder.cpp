@@ -140,7 +140,7 @@ class Builder {
     for (const auto& [known, node] : obtained_[tensor]) {
       if (known == place) return node;
     }
-    const Provision provision = tensor->isFusionInput() ? Provision::Load : provision_(tensor);
+    const Provision provision = tensor->isGiven() ? Provision::Load : provision_(tensor);
     if (provision == Provision::Impossible || has_failed_) return fail();
     const NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
 
@@ -321,9 +321,13 @@ std::vector<Expr> extentsOf(const Group& group, bool per_element) {
 bool fits(const Situation& situation, const Group& group, const Group::Member& member) {
   const std::vector<Expr> sizes = inSpaceOrder(situation.sizesOf(member.tensor), member);
   const std::vector<Expr> extents = extentsOf(group, member.per_element);
-  return withoutOnes(sizes) == extents ||
-         (productOf(sizes) == productOf(extents) &&
-          inSpaceOrder(situation.stridesOf(member.tensor), member) == rowMajorStrides(sizes));
+  if (withoutOnes(sizes) == extents) return true;
+  const std::vector<Expr> strides = inSpaceOrder(situation.stridesOf(member.tensor), member);
+  const std::vector<Expr> packed = rowMajorStrides(sizes);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] != 1 && strides[axis] != packed[axis]) return false;
+  }
+  return productOf(sizes) == productOf(extents);
 }
 
 }  // namespace fusewright

@@ -35,7 +35,8 @@ std::vector<const TensorView*> sourcesOf(const Segment& segment) {
 std::vector<size_t> orderBeforePermutation(const TensorView* tensor) {
   constexpr int kMostSteps = 32;
   const std::vector<Expr> own = AccessMap::identity(tensor->rank()).coordinates;
-  for (int step = 0; step < kMostSteps && tensor->definition()->kind != Operation::Kind::Reduce;
+  for (int step = 0; step < kMostSteps && !tensor->isGiven() &&
+                     tensor->definition()->kind != Operation::Kind::Reduce;
        ++step) {
     const std::vector<Operand>& operands = tensor->definition()->operands;
     const auto main = std::ranges::find_if(operands, [&](const Operand& operand) {
@@ -69,10 +70,21 @@ class Segmenter {
   }
 
   Segmentation run() {
-    for (const Operation* operation : situation_.fusion().operations()) {
-      if (operation->kind == Operation::Kind::Input) continue;
-      if (operation->kind == Operation::Kind::Reduce || isStored(operation->outputs[0]))
+    const std::vector<Operation*> operations = situation_.fusion().operations();
+    for (const Operation* operation : operations) {
+      if (!operation->external_id) continue;
+      for (const Operand& input : operation->operands)
+        why_stored_.emplace(input.tensor, operation->name + " reads it");
+    }
+    for (const Operation* operation : operations) {
+      if (operation->kind == Operation::Kind::External) {
+        if (operation->external_id) kernels_.emplace_back();
+        kernels_.back().external.push_back(operation);
+        homes_[operation->outputs[0]] = {kernels_.size() - 1, true};
+      } else if (operation->kind == Operation::Kind::Reduce ||
+                 (operation->kind != Operation::Kind::Input && isStored(operation->outputs[0]))) {
         add(*operation);
+      }
     }
     return finish();
   }
@@ -82,6 +94,7 @@ class Segmenter {
     Group group;  // its stores include every reduction's results, until `finish` drops the unread
     std::string why_apart;
     double time = 0;
+    std::vector<const Operation*> external;
   };
   struct Home {
     size_t kernel;
@@ -89,7 +102,7 @@ class Segmenter {
   };
 
   bool isStored(const TensorView* tensor) const {
-    return outputs_.contains(tensor) || why_stored_.contains(tensor);
+    return tensor->isGiven() || outputs_.contains(tensor) || why_stored_.contains(tensor);
   }
 
   // Whether writing and reading it beats computing it again from what is stored.
@@ -109,8 +122,7 @@ class Segmenter {
       const TensorView* next = pending.back();
       pending.pop_back();
       const Operation& operation = *next->definition();
-      if (operation.kind == Operation::Kind::Input || operation.kind == Operation::Kind::Reduce ||
-          isStored(next)) {
+      if (operation.kind == Operation::Kind::Reduce || isStored(next)) {
         bytes += static_cast<double>(
             std::min(situation_.elementsOf(next), situation_.elementsOf(tensor)) *
             sizeOf(next->dtype()));
@@ -189,7 +201,7 @@ class Segmenter {
       if (const auto home = homes_.find(source); home != homes_.end()) {
         if (isStored(source) || source->definition()->kind == Operation::Kind::Reduce)
           earliest = std::max(earliest, home->second.kernel);
-        hosts.insert(home->second.kernel);
+        if (!source->isGiven()) hosts.insert(home->second.kernel);
       }
       if (const auto readers = readers_.find(source); readers != readers_.end()) {
         for (const size_t reader :
@@ -250,9 +262,7 @@ class Segmenter {
     for (const TensorView* source : sourcesOf(built.segment)) {
       std::vector<size_t>& readers = readers_[source];
       if (readers.empty() || readers.back() != index) readers.push_back(index);
-      if (source->isFusionInput() || isStored(source) ||
-          source->definition()->kind == Operation::Kind::Reduce)
-        continue;
+      if (isStored(source) || source->definition()->kind == Operation::Kind::Reduce) continue;
       why_stored_[source] = "storing it costs less than computing it again";
       kernels_[homes_.at(source).kernel].group.stored.push_back(
           {source, homes_.at(source).per_element});
@@ -275,7 +285,7 @@ class Segmenter {
     const TensorView* tensor = group.reductions[0]->operands[0].tensor;
     for (size_t tried = 0; tried < kMostCutsTried && tensor != nullptr; ++tried) {
       const Operation& definition = *tensor->definition();
-      if (tensor->isFusionInput() || isStored(tensor) || split_off_.contains(tensor) ||
+      if (isStored(tensor) || split_off_.contains(tensor) ||
           definition.kind == Operation::Kind::Reduce)
         break;
       if (isWorthStoring(tensor)) {
@@ -318,6 +328,12 @@ class Segmenter {
       result.segments.push_back(std::move(planned));
     };
     for (size_t index = kernels_.size(); index-- > 0;) {
+      if (const std::vector<const Operation*>& external = kernels_[index].external;
+          !external.empty()) {
+        for (const Operand& input : external[0]->operands) needed.insert(input.tensor);
+        result.segments.push_back({.external = external});
+        continue;
+      }
       Group group = kernels_[index].group;
       std::erase_if(group.stored,
                     [&](const Group::Member& member) { return !needed.contains(member.tensor); });

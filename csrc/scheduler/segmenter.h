@@ -15,6 +15,8 @@ namespace fusewright {
 struct PlannedSegment {
   Segment segment;
   std::string why_apart;  // from the kernels before it
+  // In the place of a segment: an external call, then its results.
+  std::vector<const Operation*> external;
 };
 
 struct Segmentation {

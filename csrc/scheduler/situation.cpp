@@ -47,6 +47,10 @@ Situation::Situation(const Fusion& fusion, const Signature& signature, Bindings 
     }
     misalignments_[tensor] = valueOf(input->symbol.value_or(0));
   }
+  for (const auto& [id, layout] : fusion.layouts()) {
+    std::vector<Expr>& strides = strides_[fusion.tensor(id)] = layout;
+    for (Expr& stride : strides) stride = specialize(stride);
+  }
   for (size_t i = 0; i < fusion.outputs().size(); ++i) {
     const Fusion::Output& output = fusion.outputs()[i];
     std::vector<Expr> strides = signature.outputs[i].strides;

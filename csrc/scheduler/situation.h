@@ -23,7 +23,7 @@ class Situation {
   int64_t valueOf(const Expr& specialized) const { return evaluate(specialized, bindings_); }
   const Bindings& bindings() const { return bindings_; }
 
-  // All specialized. A tensor that is no input or output is stored row-major.
+  // All specialized.
   const std::vector<Expr>& sizesOf(const TensorView* tensor) const;
   std::vector<Expr> stridesOf(const TensorView* tensor) const;
   int64_t elementsOf(const TensorView* tensor) const;

@@ -432,6 +432,7 @@ class Evaluator {
 }  // namespace
 
 std::vector<Tensor> evaluateReference(const Fusion& fusion, const Arguments& arguments) {
+  fusion.refuseExternalWork("the reference evaluator");
   return Evaluator(fusion, arguments).run();
 }
 

@@ -11,6 +11,12 @@ Precision::Precision(const Fusion& fusion) : needs_exact_(fusion.tensorCount()) 
     needs_exact_[output.tensor->id()] = !isHalfType(output.tensor->dtype());
   }
   for (const Operation* operation : std::views::reverse(operations)) {
+    if (operation->kind == Operation::Kind::External) {
+      for (const Operand& input : operation->operands) {
+        if (!isHalfType(input.tensor->dtype())) needs_exact_[input.tensor->id()] = true;
+      }
+      continue;
+    }
     const DataType type = operation->outputs[0]->dtype();
     const bool has_steps =
         !isFloating(type) ||
