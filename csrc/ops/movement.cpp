@@ -165,6 +165,28 @@ TensorView* flip(TensorView* x, const std::vector<int64_t>& axes) {
   return view("flip", x, x->sizes(), std::move(coordinates));
 }
 
+TensorView* asStrided(TensorView* x, const std::vector<Expr>& sizes,
+                      const std::vector<Expr>& strides, const Expr& offset) {
+  const std::string what = about("asStrided", x);
+  FW_CHECK(sizes.size() == strides.size(), what, ": got ", sizes.size(), " sizes, but ",
+           strides.size(), " strides");
+  Fusion* fusion = x->fusion();
+  fusion->requireAtMost(0, offset, what + ": the offset must not be negative");
+  Expr position = offset;
+  Expr end = offset + 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    fusion->requireAtMost(0, strides[axis], what + ": a stride must not be negative");
+    if (sizes[axis] != 1) position = position + coordinate(axis) * strides[axis];
+    end = end + (sizes[axis] - 1) * strides[axis];
+  }
+  // An empty result reads nothing.
+  fusion->requireAtMost(end * minOf(productOf(sizes), 1), productOf(x->sizes()),
+                        what + " must not reach past the last element");
+  std::vector<Expr> coordinates = reshapeCoordinates(x->sizes(), {productOf(x->sizes())});
+  for (Expr& each : coordinates) each = substitute(each, {{coordinate(0), position}});
+  return view("asStrided", x, sizes, std::move(coordinates));
+}
+
 TensorView* slice(TensorView* x, const std::vector<Slice>& ranges) {
   const std::string what = about("slice", x);
   FW_CHECK(std::ssize(ranges) <= x->rank(), what, ": it has ", x->rank(), " axes, but got ",

@@ -22,6 +22,9 @@ TensorView* transpose(TensorView* x, int64_t a = -2, int64_t b = -1);
 TensorView* reshape(TensorView* x, std::vector<Expr> sizes);
 TensorView* flatten(TensorView* x, int64_t first = 0, int64_t last = -1);
 TensorView* flip(TensorView* x, const std::vector<int64_t>& axes);
+// Element (i, j, ...) is the one at row-major position offset + i * strides[0] + ... of x.
+TensorView* asStrided(TensorView* x, const std::vector<Expr>& sizes,
+                      const std::vector<Expr>& strides, const Expr& offset = 0);
 
 // As Python's start:stop:step. Constant bounds count from the end if negative, and are clamped to
 // a constant extent. Against a symbolic extent, bounds must lie within it.

@@ -41,6 +41,15 @@ TEST_F(MovementOps, PermuteNamesTheSourceOfEachAxis) {
   expectTensor(flip(x, {0, -1}), {2, 3, 2}, {7, 6, 9, 8, 11, 10, 1, 0, 3, 2, 5, 4});
 }
 
+TEST_F(MovementOps, AsStridedCountsRowMajorPositions) {
+  TensorView* x = counting({3, 3});
+  expectValues(asStrided(x, {3}, {4}), {0, 4, 8});
+  expectTensor(asStrided(transpose(x), {2, 3}, {2, 1}, 1), {2, 3}, {3, 6, 1, 1, 4, 7});
+  expectTensor(asStrided(x, {0, 5}, {1, 9}), {0, 5}, {});
+  TensorView* four = iota(4);
+  EXPECT_THAT(errorOf([&] { asStrided(four, {3}, {2}); }), HasSubstr("past the last element"));
+}
+
 TEST_F(MovementOps, ReshapeFollowsLogicalOrder) {
   TensorView* x = transpose(counting({2, 3}));
   expectTensor(reshape(x, {2, -1}), {2, 3}, {0, 3, 1, 4, 2, 5});
