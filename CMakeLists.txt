@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 
 option(FUSEWRIGHT_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(FUSEWRIGHT_BUILD_PYTHON "Build the Python module, for Python_EXECUTABLE" OFF)
 option(FUSEWRIGHT_UNITY_BUILD "Compile each folder of the library as one unit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -60,6 +61,7 @@ target_compile_options(fusewright PRIVATE -fno-semantic-interposition -fvisibili
 target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <map> <memory>
                           <optional> <string> <unordered_map> <variant> <vector>)
 target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
+                      absl::cleanup absl::fixed_array
                       absl::inlined_vector absl::span absl::strings absl::str_format
                       absl::synchronization cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -72,6 +74,10 @@ foreach(source IN LISTS sources)
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+
+if(FUSEWRIGHT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(NOT FUSEWRIGHT_BUILD_TESTS)
   return()

@@ -26,6 +26,7 @@
 #include "runtime/fusion_executor_cache.h"
 #include "runtime/kernel_executor.h"
 #include "runtime/nvrtc.h"
+#include "runtime/step_bindings.h"
 #include "runtime/validate.h"
 #include "scheduler/plan.h"
 #include "simulator/reference.h"

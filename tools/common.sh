@@ -2,6 +2,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 build="$root/build"
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/fusewright"
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
 # CUDA 12's binaries load under the drivers of both CUDA 12 and CUDA 13.
@@ -85,4 +86,53 @@ build_target() {
   configure
   flock "$build/.lock" cmake --build "$build" --parallel "$jobs" --target "$1" </dev/null |
     sed -u '/^ninja: no work to do/d; /Re-checking globbed/d' >&2
+}
+
+# Sets `python` to an interpreter that has PyTorch and the test tools: $PYTHON, or else that of an
+# environment which is made once, in the user's cache folder.
+ensure_python() {
+  if [[ -n ${PYTHON:-} ]]; then
+    python=$(command -v "$PYTHON") || fail "PYTHON is '$PYTHON', which is not a program"
+    return
+  fi
+  ensure_environment "$root/tools/python_requirements.txt" python
+  python="$environment/bin/python"
+}
+
+# Sets `environment` to a virtual environment with these requirements, named after their contents.
+ensure_environment() {
+  local requirements=$1 folder="$cache/$2"
+  environment="$folder/venv-$(sha256sum <"$requirements" | cut -c1-12)"
+  mkdir -p "$folder"
+  (
+    flock 9
+    if [[ ! -f $environment/complete || ! -x $environment/bin/python ]]; then
+      python3 -c 'import ensurepip' &>/dev/null || install_packages python3-venv ca-certificates
+      echo "Installing ${requirements#"$root/"} into $environment"
+      python3 -m venv --clear "$environment"
+      "$environment/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir \
+        -r "$requirements"
+      touch "$environment/complete"
+    fi
+  ) 9>"$environment.lock" </dev/null >&2
+}
+
+# Builds the module for `python`, and puts the package on PYTHONPATH.
+build_python() {
+  ensure_python
+  configure
+  (
+    flock 9
+    grep -qsxF "FUSEWRIGHT_BUILD_PYTHON:BOOL=ON" "$build/CMakeCache.txt" &&
+      [[ $(sed -n 's/^Python_EXECUTABLE:[A-Z]*=//p' "$build/CMakeCache.txt") == "$python" &&
+        -d $root/python/fusewright.dist-info ]] && exit
+    "$python" -c 'import os, sys, sysconfig
+sys.exit(not os.path.exists(sysconfig.get_path("include") + "/Python.h"))' ||
+      install_packages python3-dev
+    rm -f "$root"/python/fusewright/_core.*
+    cmake --log-level=WARNING -S "$root" -B "$build" -U '*Python_*' -U 'NB_*' \
+      -DFUSEWRIGHT_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python"
+  ) 9>"$build/.lock" </dev/null >&2
+  build_target python
+  export PYTHONPATH="$root/python${PYTHONPATH:+:$PYTHONPATH}"
 }

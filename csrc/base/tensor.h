@@ -39,6 +39,7 @@ class Tensor {
   const Shape& sizes() const { return sizes_; }
   const Shape& strides() const { return strides_; }
   int device() const { return device_; }
+  const std::shared_ptr<void>& owner() const { return owner_; }
   bool onHost() const { return device_ == kHost; }
   int64_t rank() const { return std::ssize(sizes_); }
   int64_t numel() const;

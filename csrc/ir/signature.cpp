@@ -127,7 +127,10 @@ Layout layoutOf(const Signature& signature, size_t index, const Argument& argume
     FW_CHECK(isFloating(input.dtype) || !std::holds_alternative<double>(argument.number()),
              nameOf(signature, index), " must be of type ", input.dtype, ", but is the real ",
              argument.number());
-    return {.symbol = toInt64(argument.number())};
+    const int64_t value = toInt64(argument.number());
+    FW_CHECK(value >= 0 || !input.symbol || !input.symbol->plainlyNonNegative(),
+             nameOf(signature, index), " is a size, but is ", value);
+    return {.symbol = value};
   }
   FW_CHECK(argument.isTensor(), nameOf(signature, index), " must be a tensor, but is the number ",
            argument.number());

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/device_memory.h"
+#include "runtime/launch_words.h"
 
 namespace fusewright {
 namespace {
@@ -67,6 +68,9 @@ void synchronize(std::optional<int> device) {
   if (!gpuAvailable()) return;
   const GpuScope scope(chosenGpu(device));
   FW_CUDA(cuCtxSynchronize);
+  throwDeferredFault();
 }
+
+void throwDeferredFault() { runtime::checkFaultWords(); }
 
 }  // namespace fusewright

@@ -9,22 +9,9 @@
 
 #include "base/target.h"
 #include "base/tensor.h"
-
-struct CUstream_st;
+#include "runtime/run_options.h"
 
 namespace fusewright {
-
-// A cudaStream_t or CUstream.
-using Stream = CUstream_st*;
-
-struct RunOptions {
-  // Outputs in GPU memory belong to this stream: once released, their memory goes to its later
-  // work. Keep a tensor alive until any other stream that uses it has finished.
-  Stream stream = nullptr;
-  // The GPU that all tensors must be on. A fusion with no tensor input then leaves its outputs
-  // there too.
-  std::optional<int> device = std::nullopt;
-};
 
 // Whether kernels run on a GPU. Throws if FUSEWRIGHT_DEVICE is misspelt or demands an absent one.
 bool gpuAvailable();
@@ -39,7 +26,12 @@ Tensor emptyOnDevice(const Shape& sizes, DataType dtype = DataType::Float,
                      std::optional<int> device = std::nullopt);
 Tensor toHost(const Tensor& tensor);
 
-// Waits for all streams of a GPU. In the simulator there is nothing to wait for.
+// Waits for all streams of a GPU. In the simulator there is nothing to wait for. It then throws
+// what `throwDeferredFault` does.
 void synchronize(std::optional<int> device = std::nullopt);
+
+// Throws, once, for a bad index that a kernel run with RunOptions::defer_faults has met so far. It
+// does not wait, and calls no driver function.
+void throwDeferredFault();
 
 }  // namespace fusewright

@@ -19,6 +19,9 @@ namespace {
 class Pool {
  public:
   std::shared_ptr<void> allocate(const Queue& queue, size_t bytes) {
+    FW_CHECK(!isCapturing(queue.stream),
+             "a run that is captured in a CUDA graph needs memory that lasts as long as the graph; "
+             "give it RunOptions::allocator");
     // A handle may be recycled, but an id is not.
     unsigned long long stream_id = kDefaultStream;
     if (queue.stream != nullptr) FW_CUDA(cuStreamGetId, queue.stream, &stream_id);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/allocation.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -18,7 +19,9 @@ Key keyOf(const Arguments& arguments, const std::vector<bool>& keyed, const Gpu*
     if (!arguments[i].isTensor()) {
       const Number& number = arguments[i].number();
       key.push_back(-1 - static_cast<int64_t>(number.index()));
-      key.push_back(i < keyed.size() && keyed[i] ? toInt64(number) : 0);
+      // A size is refused if it is negative, whatever the plan does with it.
+      const int64_t value = toInt64(number);
+      key.push_back(i < keyed.size() && keyed[i] ? value : std::clamp<int64_t>(value, -1, 0));
       continue;
     }
     const Tensor& tensor = arguments[i].tensor();
@@ -28,10 +31,6 @@ Key keyOf(const Arguments& arguments, const std::vector<bool>& keyed, const Gpu*
     key.insert(key.end(), tensor.strides().begin(), tensor.strides().end());
   }
   return key;
-}
-
-std::string placeName(int device) {
-  return device == Tensor::kHost ? "the host" : str("GPU ", device);
 }
 
 bool spansMeet(const Tensor& a, const Tensor& b) {
@@ -47,6 +46,26 @@ int homeOf(const Arguments& arguments, const RunOptions& options) {
 }
 
 }  // namespace
+
+// Holds the planning lock. A callback that came back for it would wait for ever.
+class Dispatcher::Planning {
+ public:
+  explicit Planning(const Dispatcher& owner) : owner_(owner) {
+    FW_CHECK(owner.planning_thread_ != std::this_thread::get_id(),
+             "an executor cannot be used from a callback while it compiles");
+    owner.planning_mutex_.lock();
+    owner.planning_thread_ = std::this_thread::get_id();
+  }
+  ~Planning() {
+    owner_.planning_thread_ = std::thread::id();
+    owner_.planning_mutex_.unlock();
+  }
+  Planning(const Planning&) = delete;
+  Planning& operator=(const Planning&) = delete;
+
+ private:
+  const Dispatcher& owner_;
+};
 
 Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan)
     : signature_(std::move(signature)),
@@ -70,7 +89,7 @@ const Gpu* Dispatcher::chooseGpu(const Arguments& arguments, const RunOptions& o
     FW_CHECK(device == home, name(i), " is on ", placeName(device), ", but ", witness(),
              "; move one with toDevice or toHost");
   }
-  const bool has_gpu = gpuAvailable();
+  const bool has_gpu = !options.simulate && gpuAvailable();
   if (home == Tensor::kHost) return has_gpu ? &gpuAt(currentGpu()) : nullptr;
   FW_CHECK(has_gpu, witness(), ", but kernels run in the simulator, which takes host tensors");
   FW_CHECK(home >= 0 && home < gpuCount(), witness(), ", but this machine's GPUs are 0 to ",
@@ -121,35 +140,58 @@ std::shared_ptr<const PreparedPlan> Dispatcher::prepare(const Arguments& argumen
   }
 
   const Bindings bindings = bindArguments(signature_, arguments);
-  const std::lock_guard lock(planning_mutex_);
+  const Planning planning(*this);
   if (std::shared_ptr<const PreparedPlan> made_meanwhile = find(key)) return made_meanwhile;
   auto prepared = std::make_shared<const PreparedPlan>(
-      make_plan_(bindings, gpu != nullptr ? gpu->target : Target{}), arguments, gpu, store_);
+      make_plan_(bindings, gpu != nullptr ? gpu->target : Target{}), arguments, gpu, store_,
+      options.progress);
   remember(key, prepared);
   return prepared;
 }
 
 std::vector<Tensor> Dispatcher::run(const PreparedPlan& prepared, const Arguments& arguments,
                                     const RunOptions& options) const {
-  if (prepared.gpu() == nullptr) return prepared.run(arguments, nullptr);
+  if (prepared.gpu() == nullptr) return prepared.run(arguments, options);
+  if (options.defer_faults) throwDeferredFault();
   const GpuScope scope(*prepared.gpu());
-  if (homeOf(arguments, options) != Tensor::kHost) return prepared.run(arguments, options.stream);
-  return runFromHost(prepared, arguments, {*prepared.gpu(), options.stream});
+  if (homeOf(arguments, options) != Tensor::kHost) return prepared.run(arguments, options);
+  return runFromHost(prepared, arguments, options);
 }
 
+// The caller's hooks deal in host tensors, and the call waits anyway.
 std::vector<Tensor> Dispatcher::runFromHost(const PreparedPlan& prepared,
-                                            const Arguments& arguments, const Queue& queue) const {
+                                            const Arguments& arguments,
+                                            const RunOptions& options) const {
+  const Queue queue{*prepared.gpu(), options.stream};
+  const auto fetch = [&](const Tensor& tensor) {
+    Tensor host =
+        allocateLike({nullptr, tensor.dtype(), tensor.sizes(), tensor.strides()}, options);
+    download(queue, tensor, host);
+    return host;
+  };
+  RunOptions on_gpu{.stream = options.stream};
+  if (options.externals) {
+    on_gpu.externals = [&](const ExecutionPlan::External& step, std::vector<Tensor> tensors) {
+      std::ranges::transform(tensors, tensors.begin(), fetch);
+      tensors = options.externals(step, std::move(tensors));
+      for (Tensor& tensor : tensors) {
+        FW_CHECK(tensor.onHost(), "the results of ", step.name, " must be on the host");
+        tensor = upload(queue, tensor);
+      }
+      return tensors;
+    };
+  }
   Arguments uploaded = arguments;
   for (Argument& argument : uploaded) {
     if (argument.isTensor()) argument = upload(queue, argument.tensor());
   }
-  std::vector<Tensor> outputs = prepared.run(uploaded, queue.stream);
+  std::vector<Tensor> outputs = prepared.run(uploaded, on_gpu);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (const std::optional<size_t> input = signature_.outputs[i].updates) {
       download(queue, outputs[i], arguments[*input].tensor());
       outputs[i] = arguments[*input].tensor();
     } else {
-      outputs[i] = download(queue, outputs[i]);
+      outputs[i] = fetch(outputs[i]);
     }
   }
   return outputs;
@@ -157,13 +199,17 @@ std::vector<Tensor> Dispatcher::runFromHost(const PreparedPlan& prepared,
 
 ExecutionPlan Dispatcher::plan(const Arguments& arguments, const RunOptions& options) {
   const Gpu* gpu = chooseGpu(arguments, options);
+  return planFor(arguments, gpu != nullptr ? gpu->target : Target{});
+}
+
+ExecutionPlan Dispatcher::planFor(const Arguments& arguments, const Target& device) {
   const Bindings bindings = bindArguments(signature_, arguments);
-  const std::lock_guard lock(planning_mutex_);
-  return make_plan_(bindings, gpu != nullptr ? gpu->target : Target{});
+  const Planning planning(*this);
+  return make_plan_(bindings, device);
 }
 
 size_t Dispatcher::distinctKernels() const {
-  const std::lock_guard lock(planning_mutex_);
+  const Planning planning(*this);
   return store_.distinctKernels();
 }
 

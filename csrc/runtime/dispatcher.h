@@ -4,9 +4,11 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "runtime/device.h"
 #include "runtime/prepared_plan.h"
@@ -30,9 +32,11 @@ class Dispatcher {
 
   // Compiles nothing, and caches nothing.
   ExecutionPlan plan(const Arguments& arguments, const RunOptions& options);
+  ExecutionPlan planFor(const Arguments& arguments, const Target& device);
   size_t distinctKernels() const;
 
  private:
+  class Planning;
   struct Entry {
     std::shared_ptr<const PreparedPlan> plan;
     uint64_t last_use;
@@ -46,13 +50,14 @@ class Dispatcher {
   std::shared_ptr<const PreparedPlan> find(absl::string_view key);
   void remember(absl::string_view key, std::shared_ptr<const PreparedPlan> plan);
   std::vector<Tensor> runFromHost(const PreparedPlan& prepared, const Arguments& arguments,
-                                  const Queue& queue) const;
+                                  const RunOptions& options) const;
 
   const Signature signature_;
   const std::vector<bool> keyed_;
 
   // Two locks, so that cached calls go on while another thread compiles.
   mutable std::mutex planning_mutex_;
+  mutable std::atomic<std::thread::id> planning_thread_;
   MakePlan make_plan_;
   KernelStore store_;
 

@@ -100,6 +100,7 @@ Gpu open(int ordinal) {
   FW_CUDA(cuDeviceTotalMem, &gpu.memory_bytes, device);
   FW_CUDA(cuDevicePrimaryCtxRetain, &gpu.context, device);
   const GpuScope scope(gpu);
+  const SetupScope setup;
   FW_CUDA(cuStreamCreate, &gpu.own_stream, CU_STREAM_NON_BLOCKING);
   return gpu;
 }
@@ -159,6 +160,16 @@ GpuScope::GpuScope(const Gpu& gpu) {
 GpuScope::~GpuScope() {
   CUcontext popped = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+SetupScope::SetupScope() { FW_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
+SetupScope::~SetupScope() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+bool isCapturing(CUstream stream) {
+  if (stream == nullptr) return false;  // the default stream cannot be captured
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  FW_CUDA(cuStreamIsCapturing, stream, &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 }  // namespace fusewright::runtime

@@ -30,7 +30,11 @@ struct Driver {
   FW_IMPORT(cuStreamCreate);
   FW_IMPORT(cuStreamDestroy);
   FW_IMPORT(cuStreamGetId);
+  FW_IMPORT(cuStreamIsCapturing);
   FW_IMPORT(cuStreamSynchronize);
+  FW_IMPORT(cuThreadExchangeStreamCaptureMode);
+  FW_IMPORT(cuMemAlloc);
+  FW_IMPORT(cuMemHostAlloc);
   FW_IMPORT(cuMemPoolCreate);
   FW_IMPORT(cuMemPoolSetAttribute);
   FW_IMPORT(cuMemAllocFromPoolAsync);
@@ -83,6 +87,22 @@ class GpuScope {
  private:
   bool pushed_ = false;
 };
+
+// Lets this thread set things up, such as code and lasting memory, while some stream is being
+// captured into a graph. Without it the driver may refuse, and spoil that capture.
+class SetupScope {
+ public:
+  SetupScope();
+  ~SetupScope();
+  SetupScope(const SetupScope&) = delete;
+  SetupScope& operator=(const SetupScope&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+// The stream's GPU must be current.
+bool isCapturing(CUstream stream);
 
 inline CUdeviceptr deviceAddress(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 

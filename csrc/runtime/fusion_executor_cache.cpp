@@ -24,7 +24,7 @@ struct FusionExecutorCache::State {
   State(std::unique_ptr<const Fusion> owned, LowerOptions chosen)
       : fusion(std::move(owned)),
         options(std::move(chosen)),
-        dispatcher(fusion->signature(), valuesThatMatter(*fusion, plannerFor(currentTarget())),
+        dispatcher(fusion->signature(), valuesThatMatter(*fusion, plannerFor(Target{})),
                    [this](const Bindings& bindings, const Target& device) {
                      return plannerFor(device).plan(bindings);
                    }) {}
@@ -60,6 +60,10 @@ std::vector<Tensor> FusionExecutorCache::run(const Arguments& arguments,
 
 ExecutionPlan FusionExecutorCache::plan(const Arguments& arguments, const RunOptions& options) {
   return state_->dispatcher.plan(arguments, options);
+}
+
+ExecutionPlan FusionExecutorCache::planFor(const Arguments& arguments, const Target& device) {
+  return state_->dispatcher.planFor(arguments, device);
 }
 
 const Fusion* FusionExecutorCache::fusion() const { return state_->fusion.get(); }

@@ -33,6 +33,8 @@ class FusionExecutorCache {
 
   // The kernels that `run` would launch. It neither compiles nor runs them.
   ExecutionPlan plan(const Arguments& arguments, const RunOptions& options = {});
+  // The same for a GPU that need not be there. The arguments' memory is not read.
+  ExecutionPlan planFor(const Arguments& arguments, const Target& device);
 
   const Fusion* fusion() const;
   // The different CUDA texts that runs have needed so far, in the simulator too.

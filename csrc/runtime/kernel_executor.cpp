@@ -88,10 +88,10 @@ KernelExecutor::State& KernelExecutor::state() const {
 }
 
 void KernelExecutor::compile(FusionRef fusion, const Arguments& arguments,
-                             const LowerOptions& options) {
+                             const LowerOptions& options, const RunOptions& run_options) {
   auto fresh =
       std::make_unique<State>(fusion->signature(), std::make_unique<Fusion>(*fusion), options);
-  fresh->dispatcher.prepare(arguments, {});
+  fresh->dispatcher.prepare(arguments, run_options);
   state_ = std::move(fresh);
 }
 

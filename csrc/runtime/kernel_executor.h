@@ -22,7 +22,8 @@ class KernelExecutor {
 
   // Copies the fusion, lowers it for arguments like these, and makes every check that a run would.
   // A target left at its default becomes the device's.
-  void compile(FusionRef fusion, const Arguments& arguments, const LowerOptions& options = {});
+  void compile(FusionRef fusion, const Arguments& arguments, const LowerOptions& options = {},
+               const RunOptions& run_options = {});
   void compile(FusionRef fusion, const LowerOptions& options = {});
   // Takes a kernel that is lowered already. Arguments that it does not suit are refused.
   void compile(kir::Kernel kernel);

@@ -6,9 +6,10 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <tuple>
+#include <utility>
 
 #include "runtime/module.h"
+#include "runtime/run_options.h"
 
 namespace fusewright::runtime {
 
@@ -18,19 +19,20 @@ class KernelStore {
   const CudaSource& add(const std::shared_ptr<const kir::Kernel>& kernel, const Bindings& bindings);
 
   // Compiles, in parallel, those that `gpu` lacks.
-  void load(std::span<const CudaSource* const> sources, const Gpu& gpu);
+  void load(std::span<const CudaSource* const> sources, const Gpu& gpu,
+            const RunOptions::Progress& progress);
   // A build of a loaded source whose registers allow a block of `threads`.
   const Module& moduleFor(const CudaSource& source, const Gpu& gpu, int64_t threads);
 
   size_t distinctKernels() const { return distinct_.size(); }
 
  private:
-  // The first source of its text, the GPU's ordinal, and the limit on registers.
-  using ModuleKey = std::tuple<const CudaSource*, int, int64_t>;
+  // The first source of its text, and the GPU's ordinal.
+  using ModuleKey = std::pair<const CudaSource*, int>;
 
   std::map<std::shared_ptr<const kir::Kernel>, CudaSource> sources_;
   std::map<std::string_view, const CudaSource*> distinct_;
-  std::map<ModuleKey, std::unique_ptr<Module>> modules_;
+  std::map<ModuleKey, const Module*> modules_;
 };
 
 }  // namespace fusewright::runtime

@@ -6,6 +6,8 @@
 #include <bit>
 
 #include "base/error.h"
+#include "runtime/allocation.h"
+#include "runtime/launch_words.h"
 
 namespace fusewright::runtime {
 
@@ -15,6 +17,7 @@ static_assert(std::endian::native == std::endian::little);
 Launcher::Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
                    const Bindings& bindings, const kir::LaunchConfig& config)
     : kernel_(kernel),
+      gpu_(module.gpu()),
       function_(module.function()),
       config_(config),
       cooperative_(kernel.isCooperative()) {
@@ -29,11 +32,7 @@ Launcher::Launcher(const kir::Kernel& kernel, const CudaSource& source, const Mo
   for (const CudaParameter& parameter : source.parameters) {
     parameters_.push_back(bind(parameter, bindings));
   }
-  for (const Signature::Output& output : kernel.signature.outputs) {
-    const Tensor layout(nullptr, output.dtype, evaluate(output.sizes, bindings),
-                        evaluate(output.strides, bindings));
-    outputs_.push_back({layout, layout.spanBytes(), output.updates});
-  }
+  if (!kernel.faults.empty()) deferred_fault_word_ = faultWordFor(gpu_, kernel.faults);
 }
 
 Launcher::Parameter Launcher::bind(const CudaParameter& parameter, const Bindings& bindings) const {
@@ -62,30 +61,19 @@ Launcher::Parameter Launcher::bind(const CudaParameter& parameter, const Binding
   FW_BUG("unknown kind of parameter");
 }
 
-std::vector<Tensor> Launcher::allocateOutputs(std::span<const Argument* const> inputs,
-                                              const Queue& queue) const {
-  std::vector<Tensor> tensors;
-  tensors.reserve(outputs_.size());
-  for (const auto& [layout, bytes, updates] : outputs_) {
-    if (updates) {
-      tensors.push_back(inputs[*updates]->tensor());
-      continue;
-    }
-    std::shared_ptr<void> memory = allocate(queue, bytes);
-    void* data = memory.get();
-    tensors.emplace_back(data, layout.dtype(), layout.sizes(), layout.strides(), queue.gpu.ordinal,
-                         std::move(memory));
-  }
-  return tensors;
-}
-
-std::vector<Tensor> Launcher::launch(std::span<const Argument* const> inputs,
-                                     const Queue& queue) const {
+void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* const> outputs,
+                      const RunOptions& options) const {
   using enum Parameter::Source;
-  std::vector<Tensor> outputs = allocateOutputs(inputs, queue);
-  absl::InlinedVector<std::shared_ptr<void>, 4> scratch;
+  const Queue queue{gpu_, options.stream};
+  absl::InlinedVector<Tensor, 4> scratch;
   const auto take = [&](int64_t bytes) {
-    return deviceAddress(scratch.emplace_back(allocate(queue, bytes)).get());
+    const Tensor layout(nullptr, DataType::UInt8, {bytes}, {1}, gpu_.ordinal);
+    return deviceAddress(scratch.emplace_back(allocateLike(layout, options)).data());
+  };
+  const auto takeZeroedWord = [&] {
+    const CUdeviceptr word = take(sizeof(uint32_t));
+    FW_CUDA(cuMemsetD32Async, word, 0, 1, queue.stream);
+    return word;
   };
   absl::FixedArray<uint64_t, 64> values(parameters_.size(), 0);
   absl::FixedArray<void*, 64> pointers(parameters_.size());
@@ -97,19 +85,25 @@ std::vector<Tensor> Launcher::launch(std::span<const Argument* const> inputs,
       case Fixed: values[i] = value; break;
       case InputData: values[i] = deviceAddress(inputs[value]->tensor().data()); break;
       case InputScalar: storeNumber(&values[i], dtype, inputs[value]->number()); break;
-      case OutputData: values[i] = deviceAddress(outputs[value].data()); break;
+      case OutputData: values[i] = deviceAddress(outputs[value]); break;
       case Scratch: values[i] = take(value); break;
       case BarrierWord:
+        values[i] = barrierWordOf(queue);
+        if (values[i] == 0) values[i] = takeZeroedWord();
+        break;
       case FaultWord:
-        values[i] = take(sizeof(uint32_t));
-        FW_CUDA(cuMemsetD32Async, values[i], 0, 1, queue.stream);
-        if (source == FaultWord) fault_word = values[i];
+        if (!options.defer_faults) {
+          FW_CHECK(!isCapturing(queue.stream),
+                   "a run that is captured in a CUDA graph cannot wait to report a bad index; set "
+                   "RunOptions::defer_faults");
+          fault_word = takeZeroedWord();
+        }
+        values[i] = options.defer_faults ? deferred_fault_word_ : fault_word;
         break;
     }
   }
   start(pointers.data(), queue.stream);
   if (fault_word != 0) throwIfFaulted(fault_word, queue.stream);
-  return outputs;
 }
 
 void Launcher::start(void** parameters, CUstream stream) const {

@@ -1,5 +1,5 @@
 // A kernel bound to particular sizes. All that follows from them is worked out once, so that a
-// launch only allocates, fills in addresses and scalars, and calls the driver.
+// launch only fills in addresses and scalars, and calls the driver.
 #pragma once
 
 #include <span>
@@ -8,6 +8,7 @@
 #include "kernel_ir/launch.h"
 #include "runtime/device_memory.h"
 #include "runtime/module.h"
+#include "runtime/run_options.h"
 
 namespace fusewright::runtime {
 
@@ -18,8 +19,9 @@ class Launcher {
   Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
            const Bindings& bindings, const kir::LaunchConfig& config);
 
-  // Gives a tensor for each output. It waits for the kernel only if that can report a fault.
-  std::vector<Tensor> launch(std::span<const Argument* const> inputs, const Queue& queue) const;
+  // The GPU is current. It waits only for a kernel whose faults are not deferred.
+  void launch(std::span<const Argument* const> inputs, std::span<void* const> outputs,
+              const RunOptions& options) const;
 
  private:
   struct Parameter {
@@ -38,24 +40,17 @@ class Launcher {
     DataType dtype = DataType::Int64;
   };
 
-  struct Output {
-    Tensor layout;
-    int64_t bytes;
-    std::optional<size_t> updates;
-  };
-
   Parameter bind(const CudaParameter& parameter, const Bindings& bindings) const;
-  std::vector<Tensor> allocateOutputs(std::span<const Argument* const> inputs,
-                                      const Queue& queue) const;
   void start(void** parameters, CUstream stream) const;
   void throwIfFaulted(CUdeviceptr word, CUstream stream) const;
 
   const kir::Kernel& kernel_;
+  const Gpu& gpu_;
   CUfunction function_;
   kir::LaunchConfig config_;
   bool cooperative_;
   std::vector<Parameter> parameters_;
-  std::vector<Output> outputs_;
+  CUdeviceptr deferred_fault_word_ = 0;
 };
 
 }  // namespace fusewright::runtime

@@ -1,5 +1,10 @@
 #include "runtime/module.h"
 
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+
 #include "base/error.h"
 #include "runtime/nvrtc.h"
 
@@ -8,6 +13,7 @@ namespace fusewright::runtime {
 Module::Module(const CudaSource& source, const Gpu& gpu, int64_t max_registers) : gpu_(gpu) {
   const CudaBinary binary = compileCuda(source.text, gpu.target.architecture, max_registers);
   const GpuScope scope(gpu);
+  const SetupScope setup;
   FW_CUDA(cuModuleLoadData, &module_, binary.cubin.data());
   try {
     FW_CUDA(cuModuleGetFunction, &function_, module_, source.entry.c_str());
@@ -23,13 +29,22 @@ Module::Module(const CudaSource& source, const Gpu& gpu, int64_t max_registers) 
   }
 }
 
-// A launch may still be running. At exit the driver may have gone first, taking the module along.
-Module::~Module() {
-  const Driver& api = driver();
-  if (api.cuCtxPushCurrent(gpu_.context) != CUDA_SUCCESS) return;
-  if (api.cuCtxSynchronize() == CUDA_SUCCESS) api.cuModuleUnload(module_);
-  CUcontext popped = nullptr;
-  api.cuCtxPopCurrent(&popped);
+const Module& Module::get(const CudaSource& source, const Gpu& gpu, int64_t max_registers) {
+  struct Entry {
+    std::mutex loading;
+    std::unique_ptr<const Module> module;
+  };
+  struct Loaded {
+    std::mutex mutex;
+    std::map<std::tuple<int, int64_t, std::string>, Entry> entries;
+  };
+  static auto* const loaded = new Loaded;
+  std::unique_lock lock(loaded->mutex);
+  Entry& entry = loaded->entries[{gpu.ordinal, max_registers, source.text}];
+  lock.unlock();
+  const std::lock_guard loading(entry.loading);
+  if (entry.module == nullptr) entry.module.reset(new Module(source, gpu, max_registers));
+  return *entry.module;
 }
 
 int64_t Module::residentBlocks(int64_t threads, int64_t shared_bytes) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "base/error.h"
@@ -18,6 +19,16 @@ using runtime::SharedLibrary;
 
 constexpr uint64_t kCacheBytes = uint64_t{256} << 20;
 
+struct AddedFolders {
+  std::mutex mutex;
+  std::vector<std::string> paths;
+};
+
+AddedFolders& addedFolders() {
+  static auto* const folders = new AddedFolders;
+  return *folders;
+}
+
 SharedLibrary openNvrtc() {
   std::vector<std::string> paths;
   const auto add_folder = [&](const std::string& prefix) {
@@ -28,11 +39,13 @@ SharedLibrary openNvrtc() {
   if (const char* chosen = std::getenv("FUSEWRIGHT_NVRTC"); chosen != nullptr && *chosen != 0) {
     paths.emplace_back(chosen);
   } else {
+    const std::lock_guard lock(addedFolders().mutex);
+    for (const std::string& folder : addedFolders().paths) add_folder(folder + "/");
     if (const char* home = std::getenv("CUDA_HOME")) {
       add_folder(str(home, "/lib64/"));
       add_folder(str(home, "/lib/"));
     }
-    paths.emplace_back(FUSEWRIGHT_CONFIGURED_NVRTC);
+    if (*FUSEWRIGHT_CONFIGURED_NVRTC != 0) paths.emplace_back(FUSEWRIGHT_CONFIGURED_NVRTC);
     add_folder("");
     add_folder("/usr/local/cuda/lib64/");
   }
@@ -164,6 +177,11 @@ CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_
           .registers = reported(log, " registers"),
           .stack_bytes = reported(log, " bytes stack frame"),
           .spilled_bytes = reported(log, " bytes spill stores")};
+}
+
+void addNvrtcFolder(const std::string& folder) {
+  const std::lock_guard lock(addedFolders().mutex);
+  addedFolders().paths.push_back(folder);
 }
 
 std::string compileToPtx(const std::string& source, int architecture) {

@@ -18,6 +18,9 @@ struct CudaBinary {
 // Binaries are kept in the user's cache folder.
 CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_registers = 0);
 
+// A folder to look for libnvrtc.so in, ahead of the usual places, if NVRTC is not open yet.
+void addNvrtcFolder(const std::string& folder);
+
 std::string compileToPtx(const std::string& source, int architecture);
 
 }  // namespace fusewright

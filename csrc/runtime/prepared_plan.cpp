@@ -2,149 +2,188 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include <algorithm>
-#include <bit>
+#include <cstring>
 
-#include "base/arithmetic.h"
 #include "base/dump.h"
 #include "base/error.h"
+#include "runtime/allocation.h"
+#include "runtime/step_bindings.h"
 #include "simulator/simulator.h"
 
 namespace fusewright::runtime {
 namespace {
 
-using Inputs = absl::InlinedVector<const Argument*, 16>;
-
-const Argument& valueOf(size_t slot, const Arguments& arguments,
-                        const std::vector<std::optional<Argument>>& slots) {
-  if (slot < slots.size()) {
-    if (const std::optional<Argument>& value = slots[slot]) return *value;
-  }
-  FW_ASSERT(slot < arguments.size(), "the plan reads slot ", slot, " while it is empty");
-  return arguments[slot];
-}
-
-Tensor viewed(const Tensor& tensor, const ExecutionPlan::Slot& slot) {
-  return slot.view ? tensor.asStrided(slot.view->sizes, slot.view->strides) : tensor;
-}
-
-// As the kernel's signature describes them. A launch needs only their addresses.
-Arguments viewed(const Inputs& inputs, const ExecutionPlan::Step& step) {
-  Arguments arguments;
-  arguments.reserve(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i]->isTensor()) {
-      arguments.emplace_back(
-          viewed(inputs[i]->tensor(), std::get<ExecutionPlan::Slot>(step.inputs[i])));
-    } else {
-      arguments.push_back(*inputs[i]);
+// For each slot, the layout in which the caller gets to see it, if any.
+std::vector<const ExecutionPlan::View*> viewsOfCaller(const ExecutionPlan& plan) {
+  std::vector<const ExecutionPlan::View*> views(plan.slot_count);
+  const auto note = [&](const ExecutionPlan::Slot& slot) {
+    if (slot.view) views[slot.index] = &*slot.view;
+  };
+  for (const ExecutionPlan::Step& step : plan.steps) {
+    if (!step.external) continue;
+    for (const ExecutionPlan::Source& source : step.inputs) {
+      note(std::get<ExecutionPlan::Slot>(source));
     }
   }
-  return arguments;
+  for (const ExecutionPlan::Slot& output : plan.outputs) note(output);
+  return views;
 }
 
 }  // namespace
 
-auto PreparedPlan::inputsOf(size_t step, const Arguments& arguments, const Slots& slots) const {
-  Inputs inputs;
-  auto number = steps_[step].numbers.begin();
-  for (const ExecutionPlan::Source& source : plan_.steps[step].inputs) {
-    const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
-    inputs.push_back(slot != nullptr ? &valueOf(slot->index, arguments, slots) : &*number++);
-  }
-  return inputs;
-}
-
 PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu,
-                           KernelStore& store)
+                           KernelStore& store, const RunOptions::Progress& progress)
     : plan_(std::move(plan)), gpu_(gpu), steps_(plan_.steps.size()) {
+  const std::vector<Bindings> bindings = bindSteps(plan_, arguments);
+  chooseLayouts(bindings);
+  findUnreadArguments(arguments.size());
+  std::vector<const CudaSource*> sources;
   for (size_t i = 0; i < steps_.size(); ++i) {
-    for (const ExecutionPlan::Source& source : plan_.steps[i].inputs) {
+    const ExecutionPlan::Step& step = plan_.steps[i];
+    if (step.external) {
+      if (first_external_ == nullptr) first_external_ = &*step.external;
+      continue;
+    }
+    for (const ExecutionPlan::Source& source : step.inputs) {
       if (const auto* number = std::get_if<int64_t>(&source))
         steps_[i].numbers.emplace_back(*number);
     }
-  }
-  const std::vector<Bindings> bindings = bindSteps(arguments);
-  std::vector<const CudaSource*> sources;
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    const kir::Kernel& kernel = *plan_.steps[i].kernel;
     // The dumps come first: they show why a kernel does not fit.
-    sources.push_back(&store.add(plan_.steps[i].kernel, bindings[i]));
-    steps_[i].config = kir::launchConfig(kernel, bindings[i], kernel.target);
-    if (gpu != nullptr && gpu->target != kernel.target) {
-      kir::launchConfig(kernel, bindings[i], gpu->target);
+    sources.push_back(&store.add(step.kernel, bindings[i]));
+    steps_[i].config = kir::launchConfig(*step.kernel, bindings[i], step.kernel->target);
+    if (gpu != nullptr && gpu->target != step.kernel->target) {
+      kir::launchConfig(*step.kernel, bindings[i], gpu->target);
     }
   }
   if (gpu == nullptr) return;
-  store.load(sources, *gpu);
+  store.load(sources, *gpu, progress);
+  auto next_source = sources.begin();
   for (size_t i = 0; i < steps_.size(); ++i) {
-    const Module& module = store.moduleFor(*sources[i], *gpu, steps_[i].config.threads());
-    steps_[i].launcher.emplace(*plan_.steps[i].kernel, *sources[i], module, bindings[i],
+    if (plan_.steps[i].external) continue;
+    const CudaSource& source = **next_source++;
+    const Module& module = store.moduleFor(source, *gpu, steps_[i].config.threads());
+    steps_[i].launcher.emplace(*plan_.steps[i].kernel, source, module, bindings[i],
                                steps_[i].config);
   }
 }
 
-// Walks the plan with stand-ins for the intermediates: aligned and apart, as the real ones will be,
-// at addresses that no process has.
-std::vector<Bindings> PreparedPlan::bindSteps(const Arguments& arguments) const {
-  const auto tensor = std::ranges::find_if(arguments, &Argument::isTensor);
-  const int device = tensor == arguments.end() ? Tensor::kHost : tensor->tensor().device();
-  int64_t next_address = int64_t{1} << 60;
-  Slots slots(plan_.slot_count);
-  std::vector<Bindings> bindings;
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    const Signature& signature = plan_.steps[i].kernel->signature;
-    const Arguments inputs = viewed(inputsOf(i, arguments, slots), plan_.steps[i]);
-    const Bindings& bound = bindings.emplace_back(bindArguments(signature, inputs));
-    for (size_t k = 0; k < signature.outputs.size(); ++k) {
-      const Signature::Output& output = signature.outputs[k];
-      const Tensor stand_in = output.updates ? inputs[*output.updates].tensor()
-                                             : Tensor(std::bit_cast<void*>(next_address),
-                                                      output.dtype, evaluate(output.sizes, bound),
-                                                      evaluate(output.strides, bound), device);
-      next_address += roundUp(stand_in.spanBytes(), kMaxVectorBytes);
-      slots.at(plan_.steps[i].outputs.at(k)) = stand_in;
-    }
-  }
-  return bindings;
-}
-
-std::vector<Tensor> PreparedPlan::runStep(size_t step, const Arguments& arguments,
-                                          const Slots& slots, CUstream stream) const {
-  const kir::Kernel& kernel = *plan_.steps[step].kernel;
-  if (dumpEnabled(Dump::Launch)) {
-    dump(str(kernel.name, " on ", gpu_ != nullptr ? gpu_->target.name : "the simulator", ": ",
-             steps_[step].config));
-  }
-  const Inputs inputs = inputsOf(step, arguments, slots);
-  const std::optional<Launcher>& launcher = steps_[step].launcher;
-  return launcher ? launcher->launch({inputs.data(), inputs.size()}, {*gpu_, stream})
-                  : simulate(kernel, viewed(inputs, plan_.steps[step]));
-}
-
-std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, CUstream stream) const {
-  if (steps_.size() == 1 && std::ranges::equal(plan_.steps[0].outputs, plan_.outputs, {}, {},
-                                               &ExecutionPlan::Slot::index)) {
-    std::vector<Tensor> outputs = runStep(0, arguments, {}, stream);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::optional<ExecutionPlan::View>& view = plan_.outputs[i].view;
-      if (view && (view->sizes != outputs[i].sizes() || view->strides != outputs[i].strides()))
-        outputs[i] = viewed(outputs[i], plan_.outputs[i]);
-    }
-    return outputs;
-  }
-  Slots slots(plan_.slot_count);
+// A kernel sees its output in the shape of its own loops. It is allocated in the shape that the
+// caller will see, who then gets the allocator's own tensor and not a view of it.
+void PreparedPlan::chooseLayouts(const std::vector<Bindings>& bindings) {
+  const int device = gpu_ != nullptr ? gpu_->ordinal : Tensor::kHost;
+  const std::vector<const ExecutionPlan::View*> views = viewsOfCaller(plan_);
   for (size_t i = 0; i < steps_.size(); ++i) {
     const ExecutionPlan::Step& step = plan_.steps[i];
-    std::vector<Tensor> results = runStep(i, arguments, slots, stream);
-    for (size_t k = 0; k < results.size(); ++k) slots[step.outputs[k]] = std::move(results[k]);
-    for (size_t slot : step.released) slots[slot].reset();
+    std::vector<Tensor>& layouts = steps_[i].layouts;
+    for (size_t k = 0; k < step.outputs.size(); ++k) {
+      if (step.external) {
+        const Tensor& result = step.external->results[k];
+        layouts.emplace_back(nullptr, result.dtype(), result.sizes(), result.strides(), device);
+        continue;
+      }
+      const Signature::Output& output = step.kernel->signature.outputs[k];
+      layouts.emplace_back(nullptr, output.dtype, evaluate(output.sizes, bindings[i]),
+                           evaluate(output.strides, bindings[i]), device);
+      if (const ExecutionPlan::View* view = views[step.outputs[k]]) {
+        Tensor seen(nullptr, output.dtype, view->sizes, view->strides, device);
+        if (seen.spanBytes() >= layouts[k].spanBytes()) layouts[k] = std::move(seen);
+      }
+    }
+  }
+}
+
+void PreparedPlan::findUnreadArguments(size_t argument_count) {
+  std::vector<bool> is_read(plan_.slot_count);
+  for (const ExecutionPlan::Step& step : plan_.steps) {
+    for (const ExecutionPlan::Source& source : step.inputs) {
+      if (const auto* slot = std::get_if<ExecutionPlan::Slot>(&source)) is_read[slot->index] = true;
+    }
+  }
+  for (const ExecutionPlan::Slot& output : plan_.outputs) is_read[output.index] = true;
+  for (size_t i = 0; i < argument_count; ++i) {
+    if (!is_read[i]) unread_arguments_.push_back(i);
+  }
+}
+
+void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& options) const {
+  const ExecutionPlan::Step& planned = plan_.steps[step];
+  const kir::Kernel& kernel = *planned.kernel;
+  const auto& [numbers, layouts, config, launcher] = steps_[step];
+  if (dumpEnabled(Dump::Launch)) {
+    dump(str(kernel.name, " on ", gpu_ != nullptr ? gpu_->target.name : "the simulator", ": ",
+             config));
+  }
+  // A launch needs only the addresses, so these are not viewed.
+  absl::InlinedVector<const Argument*, 16> inputs;
+  auto number = numbers.begin();
+  for (const ExecutionPlan::Source& source : planned.inputs) {
+    const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
+    inputs.push_back(slot != nullptr ? &slots[slot->index] : &*number++);
+  }
+  absl::InlinedVector<void*, 8> outputs;
+  for (size_t k = 0; k < layouts.size(); ++k) {
+    const std::optional<size_t> updates = kernel.signature.outputs[k].updates;
+    Tensor output = updates ? inputs[*updates]->tensor() : allocateLike(layouts[k], options);
+    outputs.push_back(output.data());
+    slots.fill(planned.outputs[k], std::move(output));
+  }
+  if (launcher) {
+    launcher->launch({inputs.data(), inputs.size()}, {outputs.data(), outputs.size()}, options);
+    return;
+  }
+  const std::vector<Tensor> results = simulate(kernel, slots.inputsOf(planned));
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (results[k].data() != outputs[k] && results[k].numel() > 0) {
+      std::memcpy(outputs[k], results[k].data(), results[k].spanBytes());
+    }
+  }
+}
+
+void PreparedPlan::runExternal(size_t step, Slots& slots, const RunOptions& options) const {
+  const ExecutionPlan::Step& planned = plan_.steps[step];
+  const std::string& name = planned.external->name;
+  const std::vector<Tensor>& layouts = steps_[step].layouts;
+  std::vector<Tensor> inputs;
+  inputs.reserve(planned.inputs.size());
+  for (const ExecutionPlan::Source& source : planned.inputs) {
+    inputs.push_back(slots.viewed(std::get<ExecutionPlan::Slot>(source)));
+  }
+  std::vector<Tensor> results = options.externals(*planned.external, std::move(inputs));
+  FW_CHECK(results.size() == layouts.size(), name, " must give ", layouts.size(),
+           " results, but gave ", results.size());
+  for (size_t k = 0; k < results.size(); ++k) {
+    if (!isLaidOutAs(results[k], layouts[k])) {
+      refuseLayout(str("result ", k, " of ", name), results[k], layouts[k]);
+    }
+    slots.fill(planned.outputs[k], std::move(results[k]));
+  }
+}
+
+std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, const RunOptions& options) const {
+  FW_CHECK(first_external_ == nullptr || options.externals, "the fusion has the external step ",
+           first_external_->name, ", but the call has no `externals` callback to do it");
+  Slots slots(plan_, arguments);
+  const auto release = [&](const std::vector<size_t>& released) {
+    for (const size_t slot : released) {
+      if (!slots.isArgument(slot)) {
+        slots.clear(slot);
+      } else if (options.release) {
+        options.release(slot);
+      }
+    }
+  };
+  release(unread_arguments_);
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (plan_.steps[i].external) {
+      runExternal(i, slots, options);
+    } else {
+      runKernel(i, slots, options);
+    }
+    release(plan_.steps[i].released);
   }
   std::vector<Tensor> outputs;
   outputs.reserve(plan_.outputs.size());
-  for (const ExecutionPlan::Slot& slot : plan_.outputs) {
-    outputs.push_back(viewed(valueOf(slot.index, arguments, slots).tensor(), slot));
-  }
+  for (const ExecutionPlan::Slot& slot : plan_.outputs) outputs.push_back(slots.viewed(slot));
   return outputs;
 }
 

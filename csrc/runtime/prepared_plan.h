@@ -7,38 +7,40 @@
 
 #include "runtime/kernel_store.h"
 #include "runtime/launcher.h"
-#include "scheduler/plan.h"
+#include "runtime/run_options.h"
+#include "runtime/slots.h"
 
 namespace fusewright::runtime {
 
 class PreparedPlan {
  public:
   // For the simulator if `gpu` is null. Launches nothing. `store` must outlive it.
-  PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu, KernelStore& store);
+  PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu, KernelStore& store,
+               const RunOptions::Progress& progress);
 
   const ExecutionPlan& plan() const { return plan_; }
   const Gpu* gpu() const { return gpu_; }
   // The tensors are on the GPU, which is current, or for the simulator on the host.
-  std::vector<Tensor> run(const Arguments& arguments, CUstream stream) const;
+  std::vector<Tensor> run(const Arguments& arguments, const RunOptions& options) const;
 
  private:
   struct Step {
     std::vector<Argument> numbers;  // those among the inputs, in order
+    std::vector<Tensor> layouts;    // of the outputs, without data
     kir::LaunchConfig config;
     std::optional<Launcher> launcher;
   };
 
-  // What the plan's slots hold, apart from the fusion's inputs.
-  using Slots = std::vector<std::optional<Argument>>;
-
-  auto inputsOf(size_t step, const Arguments& arguments, const Slots& slots) const;
-  std::vector<Bindings> bindSteps(const Arguments& arguments) const;
-  std::vector<Tensor> runStep(size_t step, const Arguments& arguments, const Slots& slots,
-                              CUstream stream) const;
+  void chooseLayouts(const std::vector<Bindings>& bindings);
+  void findUnreadArguments(size_t argument_count);
+  void runKernel(size_t step, Slots& slots, const RunOptions& options) const;
+  void runExternal(size_t step, Slots& slots, const RunOptions& options) const;
 
   ExecutionPlan plan_;
   const Gpu* gpu_;
   std::vector<Step> steps_;
+  std::vector<size_t> unread_arguments_;
+  const ExecutionPlan::External* first_external_ = nullptr;
 };
 
 }  // namespace fusewright::runtime

@@ -1,0 +1,45 @@
+#include "runtime/step_bindings.h"
+
+#include <bit>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "runtime/slots.h"
+
+namespace fusewright {
+
+// Walks the plan with stand-ins for the intermediates: aligned and apart, as the real ones will be,
+// at addresses that no process has.
+std::vector<Bindings> bindSteps(const ExecutionPlan& plan, const Arguments& arguments) {
+  int64_t next_address = int64_t{1} << 60;
+  const auto standIn = [&](DataType dtype, const Shape& sizes, const Shape& strides) {
+    Tensor tensor(std::bit_cast<void*>(next_address), dtype, sizes, strides);
+    next_address += roundUp(tensor.spanBytes(), kMaxVectorBytes);
+    return tensor;
+  };
+  runtime::Slots slots(plan, arguments);
+  std::vector<Bindings> bindings;
+  for (const ExecutionPlan::Step& step : plan.steps) {
+    Bindings& bound = bindings.emplace_back();
+    if (step.external) {
+      for (size_t k = 0; k < step.outputs.size(); ++k) {
+        const Tensor& result = step.external->results.at(k);
+        slots.fill(step.outputs[k], standIn(result.dtype(), result.sizes(), result.strides()));
+      }
+      continue;
+    }
+    const Signature& signature = step.kernel->signature;
+    const Arguments inputs = slots.inputsOf(step);
+    bound = bindArguments(signature, inputs);
+    for (size_t k = 0; k < signature.outputs.size(); ++k) {
+      const Signature::Output& output = signature.outputs[k];
+      slots.fill(step.outputs.at(k), output.updates
+                                         ? inputs[*output.updates].tensor()
+                                         : standIn(output.dtype, evaluate(output.sizes, bound),
+                                                   evaluate(output.strides, bound)));
+    }
+  }
+  return bindings;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,55 @@
+"""All that the native module needs of PyTorch, which it is not linked to."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+Tensor = torch.Tensor
+
+exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+if exchange_api is None:
+    raise ImportError(f"Fusewright needs PyTorch 2.10 or later, but this is {torch.__version__}")
+
+exchange_device = torch.cuda._exchange_device
+restore_device = torch.cuda._maybe_exchange_device
+
+_Allocate = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
+
+
+def _empty(
+    device: str, sizes: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
+) -> Tensor:
+    return torch.empty_strided(sizes, strides, dtype=dtype, device=device)
+
+
+def _allocator(device: str) -> _Allocate:
+    """PyTorch's private shortcut past its dispatcher, where there is one."""
+    return getattr(torch._C._dynamo.guards, f"_empty_strided_{device}", partial(_empty, device))
+
+
+empty_on_host = _allocator("cpu")
+empty_on_gpu = _allocator("cuda")
+
+
+def ordinal_of(device: torch.device | str) -> int:
+    """A GPU's number, or -1 for the host."""
+    device = torch.device(device)
+    if device.type == "cpu":
+        return -1
+    if device.type != "cuda":
+        raise ValueError(f"Fusewright runs on CUDA GPUs and simulates on the CPU, not on {device}")
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def layout_of(tensor: Tensor) -> tuple[list[int], list[int], int]:
+    """Sizes, strides and offset, as plain numbers even for a fake tensor."""
+    return [*map(int, tensor.shape)], [*map(int, tensor.stride())], int(tensor.storage_offset())
+
+
+def copy_elements(target: Tensor, source: Tensor) -> None:
+    """Like `copy_`, but an axis of `target` may have stride 0, and autograd records nothing."""
+    for axis, (size, stride) in enumerate(zip(target.shape, target.stride(), strict=True)):
+        if size > 1 and stride == 0:
+            target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+    target.copy_(source.detach())

@@ -1,0 +1,21 @@
+// Kernels and plans as Python sees them: each with the sizes that it was made for.
+#pragma once
+
+#include "casters.h"
+
+namespace fusewright::python {
+
+struct BoundKernel {
+  std::shared_ptr<const kir::Kernel> kernel;
+  std::string scheduler = "by hand";
+  std::optional<Bindings> bindings;
+};
+
+struct BoundPlan {
+  std::vector<std::variant<BoundKernel, ExecutionPlan::External>> steps;
+  std::string explanation;
+
+  BoundPlan(const ExecutionPlan& plan, const Arguments& arguments);
+};
+
+}  // namespace fusewright::python

@@ -1,0 +1,36 @@
+// PyTorch's tensors, reached through DLPack and Python alone, so that one build serves every
+// PyTorch. All of this needs the GIL, but the tensors that it gives may be dropped without.
+#pragma once
+
+#include "casters.h"
+
+namespace fusewright::python {
+
+// A view that keeps the object alive. `what` and `number` name it in an error.
+Tensor tensorFrom(nb::handle object, const char* what, size_t number);
+// The object that `tensor` came from, or a view of it if their layouts differ.
+nb::object objectOf(const Tensor& tensor);
+// From PyTorch's allocator. A GPU that `layout` names must be PyTorch's current one.
+Tensor allocateInTorch(const Tensor& layout);
+
+// From a list or tuple of tensors and numbers.
+Arguments argumentsFrom(nb::handle objects);
+// The same, with the layouts and alignment of real, meta or fake tensors, but no memory.
+Arguments standInsFor(nb::handle objects);
+
+// Makes a GPU PyTorch's current one.
+class TorchDeviceScope {
+ public:
+  explicit TorchDeviceScope(int ordinal);
+  ~TorchDeviceScope();
+  TorchDeviceScope(const TorchDeviceScope&) = delete;
+  TorchDeviceScope& operator=(const TorchDeviceScope&) = delete;
+
+  Stream currentStream() const;
+
+ private:
+  int ordinal_;
+  int previous_;
+};
+
+}  // namespace fusewright::python
