@@ -1,0 +1,45 @@
+"""The backend that `torch.compile(model, backend="fusewright")` finds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import fx
+
+from .options import parse_options
+from .program import Program
+from .tracing import compile_with_autograd, devices_of, has_plain_calls
+from .translate import FallbackError, translate
+
+__all__ = ["FallbackError", "compile_graph"]
+
+
+def compile_graph(
+    gm: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, object] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    if mode is not None:
+        raise ValueError(f"fusewright has no modes, but got mode={mode!r}; leave it out")
+    settings = parse_options(options)
+    devices = devices_of(gm)
+    usable = [device for device in devices if device.type == "cuda"]
+    usable += [device for device in devices if device.type == "cpu" and settings.simulate]
+    if not usable:
+        if settings.fallback == "error" and devices_of(gm, least_rank=1):
+            raise FallbackError(
+                f"a graph on {devices[0]} would run through ATen, but the option fallback is "
+                "'error'; use CUDA tensors, or CPU tensors with the option simulate"
+            )
+        return gm.forward
+
+    shortcuts = []
+
+    def compile_part(module: fx.GraphModule, kind: str) -> Program:
+        program = translate(module, usable[0], settings, is_backward=kind == "backward")
+        if kind == "inference" and has_plain_calls(example_inputs, program.script.input_count):
+            shortcuts.append(program.direct_call())
+        return program
+
+    compiled = compile_with_autograd(gm, example_inputs, compile_part)
+    return shortcuts[0] if shortcuts and shortcuts[0] is not None else compiled

@@ -1,0 +1,80 @@
+"""The operations that tracing replaces with simpler ones. The rest have lowerings or go to ATen."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch._prims_common import get_computation_dtype
+
+from .lowerings import LOWERINGS, VIEWS
+
+aten = torch.ops.aten
+
+# PyTorch's own decompositions of these give only operations that we generate.
+_FROM_PYTORCH = """
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _prelu_kernel
+    _prelu_kernel_backward _weight_norm_interface addr alias_copy aminmax batch_norm_backward
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
+    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed
+    diagonal_copy elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
+    hardsigmoid_backward hardswish hardswish_backward hardtanh_backward heaviside huber_loss
+    huber_loss_backward isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace
+    log_sigmoid_backward log_sigmoid_forward logaddexp2 logit logit_backward logsumexp mish
+    mish_backward mse_loss mse_loss_backward nansum narrow_copy permute_copy pixel_shuffle
+    pixel_unshuffle rad2deg rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
+    soft_margin_loss_backward softplus softplus_backward softshrink special_entr special_xlog1py
+    split_with_sizes_copy squeeze_copy stack t_copy threshold trace transpose_copy unsqueeze_copy
+    view_copy xlogy
+"""
+
+_MEAN = 1
+
+
+def _nll_loss_backward(
+    grad: torch.Tensor,
+    x: torch.Tensor,
+    target: torch.Tensor,
+    weight: torch.Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: torch.Tensor,
+) -> torch.Tensor:
+    """A comparison with each class, which fuses where a scatter would not."""
+    axis = 1 if x.dim() > 1 else 0
+    target = target.long() if x.dim() > 1 else target.long().reshape(())
+    counts = target != ignore_index
+    scale = -grad.to(get_computation_dtype(x.dtype))
+    if reduction == _MEAN:
+        scale = scale / total_weight
+    if weight is not None:
+        scale = scale * weight[torch.where(counts, target, 0).reshape(-1)].view(target.shape)
+    scale = torch.where(counts, scale, 0).to(x.dtype).reshape(target.shape)
+    # The forward has checked the targets, and 32-bit comparisons are cheaper.
+    is_small = isinstance(x.shape[axis], int) and x.shape[axis] < 2**31
+    classes = torch.arange(x.shape[axis], dtype=torch.int32 if is_small else torch.int64, device=x.device)
+    if x.dim() > 2:
+        classes = classes.view(-1, *[1] * (x.dim() - 2))
+    is_target = classes == target.unsqueeze(axis).to(classes.dtype)
+    return torch.where(is_target, scale.unsqueeze(axis), 0).contiguous()
+
+
+def _shrink_backward(grad: torch.Tensor, x: torch.Tensor, width: float) -> torch.Tensor:
+    return torch.where((x >= -width) & (x <= width), 0, grad)
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {
+        overload: function
+        for overload, function in get_decompositions(
+            [getattr(aten, name) for name in _FROM_PYTORCH.split()]
+        ).items()
+        if overload not in LOWERINGS and overload not in VIEWS
+    }
+    table[aten.nll_loss_backward.default] = _nll_loss_backward
+    table[aten.nll_loss2d_backward.default] = _nll_loss_backward
+    table[aten.hardshrink_backward.default] = _shrink_backward
+    table[aten.softshrink_backward.default] = _shrink_backward
+    return table

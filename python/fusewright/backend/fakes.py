@@ -1,0 +1,96 @@
+"""Questions about the fake tensors that tracing leaves on a graph's nodes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+import fusewright as fw
+
+DTYPES = {
+    torch.bool: fw.DataType.Bool,
+    torch.uint8: fw.DataType.UInt8,
+    torch.int8: fw.DataType.Int8,
+    torch.int16: fw.DataType.Int16,
+    torch.int32: fw.DataType.Int32,
+    torch.int64: fw.DataType.Int64,
+    torch.float16: fw.DataType.Half,
+    torch.bfloat16: fw.DataType.BFloat16,
+    torch.float32: fw.DataType.Float,
+    torch.float64: fw.DataType.Double,
+}
+
+
+def fake_of(node: Any) -> Any:
+    """What a node gives, or the argument itself if it is no node."""
+    return node.meta.get("val") if isinstance(node, fx.Node) else node
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def is_plain(fake: Any) -> bool:
+    """Whether it is a strided tensor of a type that kernels know."""
+    return (
+        isinstance(fake, torch.Tensor)
+        and fake.dtype in DTYPES
+        and fake.layout == torch.strided
+        and not (fake.is_nested or fake.is_neg())
+    )
+
+
+def is_empty(fake: torch.Tensor) -> bool:
+    return any(statically_known_true(size == 0) for size in fake.shape)
+
+
+def all_equal(these: Iterable[Any], those: Iterable[Any]) -> bool:
+    these, those = list(these), list(those)
+    return len(these) == len(those) and all(
+        statically_known_true(a == b) for a, b in zip(these, those, strict=True)
+    )
+
+
+def hint_of(size: int | torch.SymInt) -> int:
+    """A size as it was in tracing. It may guide a choice, never decide a value."""
+    if isinstance(size, int):
+        return size
+    return int(size.node.hint) if size.node.has_hint() else 2
+
+
+def dense_order(sizes: Any, strides: Any) -> list[int] | None:
+    """The axes from outermost to innermost in memory, unless there are gaps or overlaps."""
+    order = sorted(range(len(sizes)), key=lambda axis: -hint_of(strides[axis]))
+    packed = 1
+    for axis in reversed(order):
+        if statically_known_true(sizes[axis] == 1):
+            continue
+        if not statically_known_true(strides[axis] == packed):
+            return None
+        packed = packed * sizes[axis]
+    return order
+
+
+def may_overlap(fake: torch.Tensor) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(map(hint_of, fake.stride()), map(hint_of, fake.shape), strict=True)):
+        if size > 1 and stride <= reach:
+            return not is_empty(fake)
+        reach += stride * max(size - 1, 0)
+    return False
+
+
+def storages_of(node: fx.Node) -> set[StorageWeakRef]:
+    return {
+        StorageWeakRef(fake.untyped_storage())
+        for fake in tensors_in(fake_of(node))
+        if fake.layout == torch.strided
+    }
+
+
+def mutates(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable

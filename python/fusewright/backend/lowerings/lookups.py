@@ -1,0 +1,76 @@
+"""Operations that read where an index tensor says. A kernel checks each index."""
+
+from typing import Any
+
+import torch
+
+import fusewright as fw
+
+from ..fakes import is_empty
+from .registry import Op, Tensor, Unsupported, cast, lowering
+
+aten = torch.ops.aten
+
+_MASKS = (fw.DataType.Bool, fw.DataType.UInt8)
+
+
+def _with_an_axis(x: Tensor) -> Tensor:
+    return x if x.rank else fw.unsqueeze(x, 0)
+
+
+@lowering(aten.embedding.default)
+def embedding(op: Op, weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
+    return fw.embedding(weight, indices)
+
+
+@lowering(aten.index_select.default)
+def index_select(op: Op, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    return fw.index_select(_with_an_axis(x), axis, indices)
+
+
+@lowering(aten.gather.default)
+def gather(op: Op, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool = False) -> Tensor:
+    return fw.gather(_with_an_axis(x), axis, _with_an_axis(indices))
+
+
+@lowering(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(op: Op, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    """Joins the indexed axes into one, so that there is a single look-up."""
+    given = {axis: each for axis, each in enumerate(indices) if each is not None}
+    if any(each.dtype in _MASKS for each in given.values()) or is_empty(op.fake_argument(0)):
+        raise Unsupported
+    sizes = op.sizes_of(0)
+    joined: Any = None
+    extent: Any = 1
+    for axis, each in given.items():
+        each = cast(each, fw.DataType.Int64)
+        each = fw.where(fw.lt(each, 0), fw.add(each, sizes[axis]), each)
+        if joined is not None:
+            # A bad index must not wrap into the next row: -1 keeps it bad.
+            is_valid = fw.bitwise_and(fw.ge(each, 0), fw.lt(each, sizes[axis]))
+            is_valid = fw.bitwise_and(is_valid, fw.bitwise_and(fw.ge(joined, 0), fw.lt(joined, extent)))
+            each = fw.where(is_valid, fw.add(fw.mul(joined, sizes[axis]), each), -1)
+        joined, extent = each, extent * sizes[axis]
+    # The indices' axes take the place of adjacent indexed axes, and otherwise come first.
+    axes = list(given)
+    place = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
+    others = [axis for axis in range(x.rank) if axis not in given]
+    if len(axes) > 1:
+        x = fw.permute(x, others[:place] + axes + others[place:])
+        x = fw.flatten(x, place, place + len(axes) - 1)
+    return fw.index_select(x, place, joined)
+
+
+@lowering(aten.index_put.default)
+def index_put(
+    op: Op, x: Tensor, indices: list[Tensor | None], value: Tensor, accumulate: bool = False
+) -> Tensor:
+    """Only `x[mask] = number`."""
+    *skipped, mask = indices
+    if mask is None or mask.dtype != fw.DataType.Bool or value.rank:
+        raise Unsupported
+    if any(each is not None for each in skipped):
+        raise Unsupported
+    mask = fw.reshape(mask, [*mask.sizes, *[1] * (x.rank - len(skipped) - mask.rank)])
+    value = cast(value, op.dtype)
+    return fw.where(mask, fw.add(x, value) if accumulate else value, x)

@@ -1,0 +1,206 @@
+"""Elementwise operations. A fusion rounds every half result, so compounds compute in float."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import fusewright as fw
+
+from .registry import REALS, Op, Tensor, Unsupported, cast, constant, lowering, widen
+
+aten = torch.ops.aten
+
+# Those whose operands take the result's type, and that have the same name in both.
+_ARITHMETIC = """
+    abs acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil
+    copysign cos cosh erf erfc exp exp2 expm1 floor floor_divide fmax fmin hypot lgamma log log10
+    log1p log2 logaddexp maximum minimum mul neg reciprocal relu rsqrt sigmoid sign silu sin sinh
+    sqrt tan tanh trunc
+"""
+_PREDICATES = """
+    eq ge gt isinf isnan le logical_and logical_not logical_or logical_xor lt ne signbit
+"""
+
+
+def _arithmetic(function: Callable[..., Tensor], *targets: Any) -> None:
+    lowering(*targets)(lambda op, *operands: function(*map(op.promoted, operands)))
+
+
+def _predicate(function: Callable[..., Tensor], target: Any) -> None:
+    lowering(target)(lambda op, *operands: function(*operands))
+
+
+for _name in _ARITHMETIC.split():
+    _arithmetic(getattr(fw, _name), getattr(aten, _name))
+for _name in _PREDICATES.split():
+    _predicate(getattr(fw, _name), getattr(aten, _name))
+_arithmetic(fw.round, aten.round.default)
+_arithmetic(fw.sign, aten.sgn.default)
+_arithmetic(fw.left_shift, aten.bitwise_left_shift, aten.__lshift__)
+_arithmetic(fw.right_shift, aten.bitwise_right_shift, aten.__rshift__)
+_arithmetic(fw.maximum, aten.clamp_min)
+_arithmetic(fw.minimum, aten.clamp_max)
+
+
+def _rounded(op: Op, x: Any) -> Tensor:
+    """A tensor of the result's type, even if `x` is a number."""
+    result: Tensor = cast(x, op.dtype) if isinstance(x, Tensor) else fw.full([], x, op.dtype)
+    return result
+
+
+def _scaled(op: Op, x: Any, alpha: Any) -> Any:
+    if isinstance(alpha, int | float) and alpha == 1:
+        return op.promoted(x)
+    wide = op.wide(x if isinstance(x, Tensor) else fw.full([], x, widen(_rounded(op, 0)).dtype))
+    return fw.mul(wide, alpha)
+
+
+@lowering(aten.add.Tensor, aten.add.Scalar)
+def add(op: Op, a: Any, b: Any, alpha: Any = 1) -> Tensor:
+    return fw.add(op.promoted(a), _scaled(op, b, alpha))
+
+
+@lowering(aten.sub.Tensor, aten.sub.Scalar)
+def sub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Tensor:
+    return fw.sub(op.promoted(a), _scaled(op, b, alpha))
+
+
+@lowering(aten.rsub.Tensor, aten.rsub.Scalar)
+def rsub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Tensor:
+    return sub(op, b, a, alpha)
+
+
+@lowering(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+def div(op: Op, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
+    a, b = op.promoted(a), op.promoted(b)
+    if rounding_mode == "floor":
+        return fw.floor_divide(a, b)
+    if op.dtype not in REALS:
+        return fw.trunc_divide(a, b)
+    # On a GPU eager, too, multiplies by a number's reciprocal.
+    by_reciprocal = isinstance(b, int | float) and 1e-30 < abs(b) < 1e30 and not op.fake.is_cpu
+    quotient = fw.mul(a, 1 / b) if by_reciprocal else fw.div(a, b)
+    return fw.trunc(cast(quotient, op.dtype)) if rounding_mode == "trunc" else quotient
+
+
+@lowering(aten.fmod)
+def fmod(op: Op, a: Any, b: Any) -> Tensor:
+    return fw.fmod(_rounded(op, a), _rounded(op, b))
+
+
+@lowering(aten.remainder)
+def remainder(op: Op, a: Any, b: Any) -> Tensor:
+    return fw.remainder(_rounded(op, a), _rounded(op, b))
+
+
+# The exponents that eager, too, treats apart.
+_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    1: lambda x: x,
+    2: lambda x: fw.mul(x, x),
+    3: lambda x: fw.mul(fw.mul(x, x), x),
+    0.5: fw.sqrt,
+    -0.5: fw.rsqrt,
+    -1: fw.reciprocal,
+    -2: lambda x: fw.reciprocal(fw.mul(x, x)),
+}
+
+
+@lowering(aten.pow)
+def power(op: Op, base: Any, exponent: Any) -> Tensor:
+    if op.dtype == fw.DataType.Bool:
+        raise Unsupported
+    if isinstance(exponent, int | float) and exponent in _POWERS:
+        return _POWERS[exponent](op.wide(base))
+    return fw.pow(op.promoted(base), op.promoted(exponent))
+
+
+@lowering(aten.where.self)
+def where(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return fw.where(cast(condition, fw.DataType.Bool), cast(a, op.dtype), cast(b, op.dtype))
+
+
+@lowering(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
+def masked_fill(op: Op, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return where(op, mask, _rounded(op, value), x)
+
+
+@lowering(aten.clamp.default, aten.clamp.Tensor)
+def clamp(op: Op, x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    x = op.promoted(x)
+    x = x if min is None else fw.maximum(x, op.promoted(min))
+    return x if max is None else fw.minimum(x, op.promoted(max))
+
+
+@lowering(aten.hardtanh.default)
+def hardtanh(op: Op, x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
+    if op.dtype not in REALS:
+        low, high = int(constant(low)), int(constant(high))
+    if op.dtype == fw.DataType.UInt8:
+        low = max(low, 0)
+    return clamp(op, x, low, high)
+
+
+@lowering(aten.nan_to_num.default)
+def nan_to_num(op: Op, x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    nan, posinf, neginf = (each if each is None else constant(each) for each in (nan, posinf, neginf))
+    return fw.nan_to_num(x, 0.0 if nan is None else nan, posinf, neginf)
+
+
+@lowering(aten.lerp.Scalar, aten.lerp.Tensor)
+def lerp(op: Op, start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    return fw.lerp(op.wide(start), op.wide(end), op.wide(weight))
+
+
+@lowering(aten.addcmul.default)
+def addcmul(op: Op, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tensor:
+    return fw.add(op.wide(x), fw.mul(op.wide(_scaled(op, a, value)), op.wide(b)))
+
+
+@lowering(aten.addcdiv.default)
+def addcdiv(op: Op, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tensor:
+    return fw.add(op.wide(x), fw.mul(fw.div(op.wide(a), op.wide(b)), value))
+
+
+@lowering(aten.round.decimals)
+def round_to_decimals(op: Op, x: Tensor, decimals: int) -> Tensor:
+    scale = math.pow(10, abs(decimals))
+    there, back = (fw.mul, fw.div) if decimals >= 0 else (fw.div, fw.mul)
+    return back(fw.round(there(op.wide(x), scale)), scale)
+
+
+def _gelu_kind(approximate: str) -> fw.GeluKind:
+    return fw.GeluKind.Tanh if approximate == "tanh" else fw.GeluKind.Exact
+
+
+@lowering(aten.gelu.default)
+def gelu(op: Op, x: Tensor, approximate: str = "none") -> Tensor:
+    return fw.gelu(x, _gelu_kind(approximate))
+
+
+@lowering(aten.gelu_backward.default)
+def gelu_backward(op: Op, grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
+    return fw.gelu_backward(grad, cast(x, op.dtype), _gelu_kind(approximate))
+
+
+@lowering(aten.silu_backward.default)
+def silu_backward(op: Op, grad: Tensor, x: Tensor) -> Tensor:
+    return fw.silu_backward(grad, cast(x, op.dtype))
+
+
+@lowering(aten.tanh_backward.default)
+def tanh_backward(op: Op, grad: Tensor, y: Tensor) -> Tensor:
+    y = op.wide(y)
+    return fw.mul(op.wide(grad), fw.fma(fw.neg(y), y, 1))
+
+
+@lowering(aten.sigmoid_backward.default)
+def sigmoid_backward(op: Op, grad: Tensor, y: Tensor) -> Tensor:
+    y = op.wide(y)
+    return fw.mul(fw.mul(op.wide(grad), fw.sub(1, y)), y)
+
+
+@lowering(aten.threshold_backward.default)
+def threshold_backward(op: Op, grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
+    return fw.where(fw.le(x, threshold), 0, grad)

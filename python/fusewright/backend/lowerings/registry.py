@@ -1,0 +1,142 @@
+"""The tables of lowerings, and what a lowering may ask of the node that it stands for."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch import fx
+from torch.fx.node import map_aggregate
+
+import fusewright as fw
+
+from ..fakes import DTYPES, fake_of
+from ..symbols import Size
+
+if TYPE_CHECKING:
+    from ..translate import Translator
+
+Tensor = fw.TensorView
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+HALVES = (fw.DataType.Half, fw.DataType.BFloat16)
+REALS = (*HALVES, fw.DataType.Float, fw.DataType.Double)
+
+
+class Unsupported(Exception):  # noqa: N818 (it is no error)
+    """This use of an operation is left to ATen. It never stands for a failure of the compiler."""
+
+
+def cast(x: Any, dtype: fw.DataType) -> Any:
+    """Numbers and None stay as they are."""
+    return fw.cast_op(dtype, x) if isinstance(x, Tensor) and x.dtype != dtype else x
+
+
+def compute_type(dtype: fw.DataType) -> fw.DataType:
+    return fw.DataType.Float if dtype in HALVES else dtype
+
+
+def widen(x: Any) -> Any:
+    return cast(x, compute_type(x.dtype)) if isinstance(x, Tensor) else x
+
+
+def constant(number: Any) -> Any:
+    """For an argument that must be known now."""
+    if not isinstance(number, int | float):
+        raise Unsupported
+    return number
+
+
+class Op:
+    """One node of the graph. Its result is later cast and reshaped to what tracing saw."""
+
+    def __init__(self, translator: "Translator", node: fx.Node) -> None:
+        self.translator = translator
+        self.symbols = translator.symbols
+        self.node = node
+        self.fake = fake_of(node)
+        self._first = self.fake if isinstance(self.fake, torch.Tensor) else None
+        if self._first is None:
+            self._first = next(each for each in self.fake if each is not None)
+
+    @property
+    def dtype(self) -> fw.DataType:
+        """Of the first result."""
+        return DTYPES[self._first.dtype]  # type: ignore[union-attr]
+
+    @property
+    def sizes(self) -> list[Size]:
+        return self.symbols.sizes(self._first.shape)  # type: ignore[union-attr]
+
+    def fake_argument(self, position: int, default: Any = None) -> Any:
+        args = self.node.args
+        return map_aggregate(args[position], fake_of) if position < len(args) else default
+
+    def sizes_of(self, position: int) -> list[Size]:
+        return self.symbols.sizes(self.fake_argument(position).shape)
+
+    def wide(self, x: Any) -> Any:
+        """In the type that the result is computed in."""
+        return cast(x, compute_type(self.dtype))
+
+    def promoted(self, x: Any) -> Any:
+        """As eager hands it to a kernel, where a single number keeps its precision."""
+        if isinstance(x, Tensor) and x.rank == 0 and x.dtype != self.dtype:
+            return self.wide(x)
+        return cast(x, self.dtype)
+
+    def translated(self, argument: Any) -> Any:
+        def leaf(each: Any) -> Any:
+            if isinstance(each, fx.Node):
+                return self.translator.symbolic(each)
+            if isinstance(each, complex) or (isinstance(each, int) and each >= 2**63):
+                raise Unsupported
+            return each
+
+        return map_aggregate(argument, leaf)
+
+    @staticmethod
+    def fit(tensor: Tensor, dtype: fw.DataType, sizes: list[Size]) -> Tensor:
+        tensor = cast(tensor, dtype)
+        return tensor if list(tensor.sizes) == list(sizes) else fw.reshape(tensor, sizes)
+
+
+# By overload. A view's lowering says how a kernel reads it; others see its base's memory.
+LOWERINGS: dict[Any, Callable[[Op], Any]] = {}
+VIEWS: dict[Any, Callable[[Op], Any]] = {}
+
+
+def _overloads(targets: tuple[Any, ...]) -> list[Any]:
+    """A packet stands for its overloads that give tensors and change none."""
+    found = []
+    for target in targets:
+        if not isinstance(target, torch._ops.OpOverloadPacket):
+            found.append(target)
+            continue
+        for name in target.overloads():
+            schema = getattr(target, name)._schema
+            if not schema.is_mutable and any("Tensor" in str(each.type) for each in schema.returns):
+                found.append(getattr(target, name))
+    return found
+
+
+def _register(
+    table: dict[Any, Callable[[Op], Any]], targets: tuple[Any, ...], unread: tuple[int, ...]
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        def lower(op: Op) -> Any:
+            args = [None if i in unread else each for i, each in enumerate(op.node.args)]
+            return function(op, *op.translated(args), **op.translated(op.node.kwargs))
+
+        table.update(dict.fromkeys(_overloads(targets), lower))
+        return function
+
+    return register
+
+
+def lowering(*targets: Any, unread: tuple[int, ...] = ()) -> Callable[[Function], Function]:
+    """The function gets an Op and the ATen arguments; None for those at the positions `unread`."""
+    return _register(LOWERINGS, targets, unread)
+
+
+def view(*targets: Any, unread: tuple[int, ...] = ()) -> Callable[[Function], Function]:
+    return _register(VIEWS, targets, unread)

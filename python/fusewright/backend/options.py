@@ -1,0 +1,28 @@
+"""What `torch.compile(options=...)` may say."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Options:
+    fallback: str = "aten"  # or "error"
+    simulate: bool = False
+
+
+def parse_options(given: Mapping[str, object] | None) -> Options:
+    given = given or {}
+    known = [field.name for field in fields(Options)]
+    for name in given:
+        if name not in known:
+            raise ValueError(f"fusewright has no option {name!r}; it has {', '.join(known)}")
+    fallback = given.get("fallback", "aten")
+    if fallback not in ("aten", "error"):
+        raise ValueError(f"the option fallback must be 'aten' or 'error', but is {fallback!r}")
+    # Values from a command line or a configuration file arrive as text.
+    simulate = _TRUTH.get(str(given.get("simulate", False)).lower())
+    if simulate is None:
+        raise ValueError(f"the option simulate must be True or False, but is {given['simulate']!r}")
+    return Options(str(fallback), simulate)

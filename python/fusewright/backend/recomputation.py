@@ -1,0 +1,130 @@
+"""Rewrites a joint graph so that the partitioner saves little for the backward."""
+
+from typing import Any
+
+import torch
+from torch import fx
+from torch._prims_common import get_computation_dtype, suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils.checkpoint import CheckpointPolicy
+
+from .editing import Editor
+from .fakes import fake_of, is_empty, is_plain
+from .lowerings import VIEWS, pooling
+
+aten = torch.ops.aten
+
+
+def _recompute(*nodes: fx.Node) -> None:
+    for node in nodes:
+        node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def _is_widening_or_view(node: fx.Node) -> bool:
+    if node.target is not aten._to_copy.default:
+        return node.target in VIEWS and is_plain(fake_of(node))
+    source, result = fake_of(node.args[0]), fake_of(node)
+    return bool(source.device == result.device and source.itemsize <= result.itemsize)
+
+
+def _split_log_softmax(node: fx.Node) -> None:
+    """Two numbers a row are saved beside the logits, rather than a float copy of them."""
+    x, axis = node.all_input_nodes[0], node.args[1]
+    new = Editor(node)
+    wide = new.cast(x, get_computation_dtype(fake_of(node).dtype))
+    shifted = new(aten.sub.Tensor, wide, new(aten.amax.default, wide, [axis], True))
+    total = new(aten.sum.dim_IntList, new(aten.exp.default, shifted), [axis], True)
+    result = new(aten.sub.Tensor, shifted, new(aten.log.default, total))
+    rounded = new.cast(result, fake_of(node).dtype)
+    _recompute(shifted, result, rounded, new.replace_with(rounded))
+    while _is_widening_or_view(wide):
+        _recompute(wide)
+        wide = wide.all_input_nodes[0]
+
+
+def _sum_of_one_hot(new: Editor, grad: Any, axis: int) -> fx.Node | None:
+    """Each row's sum, if `grad` is where(arange(n) == target, scale, 0) as a loss gives it."""
+    fake = fake_of(grad)
+    if grad.target is not aten.where.self or axis % fake.dim() != fake.dim() - 1:
+        return None
+    is_target, scale, zero = grad.args
+    if is_target.target is not aten.eq.Tensor or zero.target is not aten.scalar_tensor.default:
+        return None
+    classes, target = is_target.args
+    if classes.target is not aten.arange.default or zero.args[0] != 0:
+        return None
+    if fake_of(classes).dtype not in (torch.int32, torch.int64) or fake_of(target).is_floating_point():
+        return None
+    is_one_a_row = all(
+        each.dim() == fake.dim() and statically_known_true(each.shape[-1] == 1)
+        for each in (fake_of(scale), fake_of(target))
+    )
+    if not is_one_a_row:
+        return None
+    is_class = new(
+        aten.bitwise_and.Tensor,
+        new(aten.ge.Scalar, target, 0),
+        new(aten.lt.Scalar, target, classes.args[0]),
+    )
+    return new(aten.where.self, is_class, scale, zero)
+
+
+def _split_log_softmax_backward(node: fx.Node) -> None:
+    grad, y, axis = node.args[:3]
+    assert isinstance(grad, fx.Node) and isinstance(y, fx.Node) and isinstance(axis, int)
+    new = Editor(node)
+    wide_type = get_computation_dtype(fake_of(grad).dtype)
+    wide = new.cast(grad, wide_type)
+    total = _sum_of_one_hot(new, grad, axis) or new(aten.sum.dim_IntList, wide, [axis], True)
+    probability = new(aten.exp.default, new.cast(y, wide_type))
+    _recompute(probability, *(each for each in probability.all_input_nodes if each is not y))
+    result = new(aten.sub.Tensor, wide, new(aten.mul.Tensor, probability, new.cast(total, wide_type)))
+    new.replace_with(new.cast(result, fake_of(node).dtype))
+
+
+def _slim_max_pool_backward(node: fx.Node) -> None:
+    """It needs only its input's shape, and fewer than 64 bits of each index."""
+    grad, x, *settings, indices = node.args
+    assert isinstance(x, fx.Node) and isinstance(indices, fx.Node)
+    fake = fake_of(x)
+    if not pooling.is_generated(fake.dtype, *settings):
+        return
+    new = Editor(node)
+    stand_in = new(
+        aten.empty.memory_format,
+        [new.size(x, axis) for axis in range(fake.dim())],
+        dtype=fake.dtype,
+        device=fake.device,
+        memory_format=suggest_memory_format(fake),
+    )
+    _recompute(stand_in)
+    for dtype in (torch.int16, torch.int32):
+        if statically_known_true(fake.shape[-2] * fake.shape[-1] <= torch.iinfo(dtype).max):
+            indices = new.cast(Editor(indices.next).cast(indices, dtype), torch.int64)
+            _recompute(indices)
+            break
+    node.args = (grad, stand_in, *settings, indices)
+
+
+def _as_permute(node: fx.Node) -> None:
+    """The partitioner does not know that `transpose` is a view."""
+    x, a, b = node.args
+    assert isinstance(a, int) and isinstance(b, int)
+    order = list(range(fake_of(node).dim()))
+    order[a], order[b] = order[b], order[a]
+    node.target, node.args = aten.permute.default, (x, order)
+
+
+_REWRITES = {
+    aten._log_softmax.default: _split_log_softmax,
+    aten._log_softmax_backward_data.default: _split_log_softmax_backward,
+    aten.max_pool2d_with_indices_backward.default: _slim_max_pool_backward,
+    aten.transpose.int: _as_permute,
+}
+
+
+def prepare_for_partition(graph: fx.Graph) -> None:
+    for node in list(graph.nodes):
+        fake = fake_of(node)
+        if node.target in _REWRITES and is_plain(fake) and fake.dim() > 0 and not is_empty(fake):
+            _REWRITES[node.target](node)

@@ -1,0 +1,123 @@
+"""What `fusewright.explain` gives: a report for a terminal, a notebook or a file."""
+
+import html
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import fusewright as fw
+
+_STYLE = """
+.fusewright { font: 14px system-ui, sans-serif; }
+.fusewright table { border-collapse: collapse; margin: 0.5em 0; }
+.fusewright th, .fusewright td { border-bottom: 1px solid #8884; padding: 0.2em 0.8em; text-align: left; }
+.fusewright summary { cursor: pointer; margin: 0.3em 0; }
+.fusewright pre { overflow-x: auto; }
+.fusewright iframe { border: 1px solid #8884; height: 75vh; width: 100%; }
+"""
+_COLUMNS = ("kernel", "scheduler", "grid", "block", "shared bytes", "barriers")
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    source: str  # CUDA
+    scheduler: str
+    shared_bytes: int
+    barriers: int
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    plan: fw.MemoryPlan
+
+    def __repr__(self) -> str:
+        return f"<kernel: {self.scheduler}, {self.shared_bytes} shared bytes, {self.barriers} barriers>"
+
+
+class GraphReport:
+    """One graph, which is one plan. A graph break or a backward pass makes another."""
+
+    def __init__(self, kind: str, plan: fw.ExecutionPlan | None, fallback_ops: list[str]) -> None:
+        self.kind = kind  # "inference", "forward" or "backward"
+        self.fallback_ops = fallback_ops
+        # Every step in order, with the reason for each cut.
+        self.explanation = plan.explanation if plan else ""
+        self.kernels: list[KernelReport] = []
+        self._steps: list[int] = []  # each kernel's number in the explanation
+        for number, step in enumerate(plan.steps if plan else []):
+            if isinstance(step, fw.Kernel):
+                memory = step.memory_plan
+                figures = (memory.shared_bytes, memory.barriers, step.grid, step.block)
+                self.kernels.append(KernelReport(step.source, step.scheduler, *figures, memory))
+                self._steps.append(number)
+
+    def rows(self) -> list[tuple[str, ...]]:
+        def launch(extents: tuple[int, int, int]) -> str:
+            return " x ".join(map(str, extents)).removesuffix(" x 1").removesuffix(" x 1")
+
+        return [
+            (str(number), k.scheduler, launch(k.grid), launch(k.block), str(k.shared_bytes), str(k.barriers))
+            for number, k in zip(self._steps, self.kernels, strict=True)
+        ]
+
+    def through_aten(self) -> str:
+        counts = Counter(self.fallback_ops).most_common()
+        names = [name if count == 1 else f"{name} ({count} times)" for name, count in counts]
+        return "Through ATen: " + (", ".join(names) or "nothing")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+class Report:
+    def __init__(self, target: str, graphs: list[GraphReport]) -> None:
+        self.target = target
+        self.graphs = graphs
+        self.kernels = [kernel for graph in graphs for kernel in graph.kernels]
+        # One name for each call, such as "aten.mm.default".
+        self.fallback_ops = [name for graph in graphs for name in graph.fallback_ops]
+
+    def _title(self) -> str:
+        kernels, calls = _counted(len(self.kernels), "kernel"), _counted(len(self.fallback_ops), "call")
+        return f"{kernels} for {self.target}, and {calls} to ATen"
+
+    def __repr__(self) -> str:
+        lines = [self._title()]
+        for number, graph in enumerate(self.graphs):
+            lines += ["", f"Graph {number} ({graph.kind})"]
+            table = [_COLUMNS, *graph.rows()] if graph.kernels else []
+            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+            lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+            lines.append("  " + graph.through_aten())
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, cells: tuple[str, ...]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        def folded(summary: str, content: str) -> str:
+            return f"<details><summary>{html.escape(summary)}</summary>{content}</details>"
+
+        parts = [f"<style>{_STYLE}</style><h2>{html.escape(self._title())}</h2>"]
+        for number, graph in enumerate(self.graphs):
+            parts.append(f"<h3>Graph {number} ({graph.kind})</h3>")
+            rows = graph.rows()
+            if rows:
+                parts += ["<table>", row("th", _COLUMNS), *(row("td", each) for each in rows), "</table>"]
+                parts.append(folded("Steps and cuts", f"<pre>{html.escape(graph.explanation)}</pre>"))
+            parts.append(f"<p>{html.escape(graph.through_aten())}</p>")
+            for cells, kernel in zip(rows, graph.kernels, strict=True):
+                # A frame keeps each page's styles and script to itself.
+                page = html.escape(kernel.plan.to_html())
+                frame = f'<iframe sandbox="allow-scripts" loading="lazy" srcdoc="{page}"></iframe>'
+                parts.append(folded(f"Kernel {cells[0]}: memory plan and source", frame))
+        return '<div class="fusewright">' + "\n".join(parts) + "</div>"
+
+    def to_html(self) -> str:
+        """A self-contained page."""
+        head = '<!DOCTYPE html>\n<html lang="en"><meta charset="utf-8"><title>Fusewright</title>'
+        return f"{head}\n{self._repr_html_()}\n</html>\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the page."""
+        Path(path).write_text(self.to_html(), encoding="utf-8")

@@ -1,0 +1,118 @@
+"""`fusewright.explain`: what `torch.compile` would make of a function, with no GPU."""
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+import fusewright as fw
+from fusewright.backend.fakes import fake_of, hint_of, is_plain
+from fusewright.backend.options import Options
+from fusewright.backend.tracing import compile_with_autograd, devices_of
+from fusewright.backend.translate import translate
+from fusewright.explain_report import GraphReport, Report
+
+aten = torch.ops.aten
+
+
+def explain(
+    fn: Callable[..., Any],
+    *args: Any,
+    target: str | fw.Target = "h100",
+    backward: bool = False,
+    **kwargs: Any,
+) -> Report:
+    """The kernels that `fn(*args, **kwargs)` compiles to, and what is left to ATen.
+
+    Tensors on any device stand for tensors on the GPU `target`. To follow its graph breaks, `fn`
+    runs once through ATen, which costs nothing on meta tensors. With `backward`, the report also
+    covers the gradients of results that require them.
+    """
+    limits = fw.Target.named(target) if isinstance(target, str) else target
+    graphs: list[GraphReport] = []
+
+    def backend(gm: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        devices = devices_of(gm)
+        if not devices:
+            return gm.forward
+        device = next((each for each in devices if each.type != "cpu"), devices[0])
+        if device.type == "meta":
+            _use_fused_attention(gm)
+
+        def describe(module: fx.GraphModule, kind: str) -> Any:
+            if backward or kind != "backward":
+                graphs.append(_describe(module, kind, device, limits))
+            module.recompile()
+            return make_boxed_func(module)
+
+        with torch._functorch.config.patch(force_non_lazy_backward_lowering=backward):
+            return compile_with_autograd(gm, example_inputs, describe)
+
+    # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
+    fresh = types.FunctionType(_call.__code__.replace(), globals())
+    with torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.accumulated_recompile_limit):
+        torch.compile(fresh, backend=backend, dynamic=False)(fn, args, kwargs)
+    return Report(limits.name, graphs)
+
+
+def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return fn(*args, **kwargs)
+
+
+def _describe(module: fx.GraphModule, kind: str, device: torch.device, target: fw.Target) -> GraphReport:
+    program = translate(module, device, Options(), is_backward=kind == "backward")
+    fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
+    with unset_fake_temporarily():
+        plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
+    return GraphReport(kind, plan, program.script.fallback_ops)
+
+
+def _stand_in(fake: Any, device: torch.device) -> Any:
+    """An argument with the traced layout and no data."""
+    if isinstance(fake, torch.SymInt):
+        return hint_of(fake)
+    if isinstance(fake, torch.SymFloat | torch.SymBool):
+        return fake.node.pytype(1)
+    if not is_plain(fake):
+        return fake
+    if fake.dim() == 0 and fake.device != device:
+        return torch.ones((), dtype=fake.dtype, device="cpu")
+    sizes, strides = list(map(hint_of, fake.shape)), list(map(hint_of, fake.stride()))
+    storage = torch.empty(hint_of(fake.untyped_storage().nbytes()) // fake.itemsize, dtype=fake.dtype, device="meta")
+    return storage.as_strided(sizes, strides, hint_of(fake.storage_offset()))
+
+
+def _use_fused_attention(gm: fx.GraphModule) -> None:
+    """On meta tensors PyTorch spells attention out, where a GPU would call one kernel."""
+    for node in gm.graph.nodes:
+        if node.target is torch.nn.functional.scaled_dot_product_attention:
+            node.target = _fused_attention
+    gm.recompile()
+
+
+def _fused_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    heads = (query, key, value)
+    if query.dim() == 4 and query.itemsize == 2 and attn_mask is None:
+        return aten._scaled_dot_product_flash_attention(*heads, dropout_p, is_causal, scale=scale)[0]
+    if query.dim() != 4 or query.itemsize > 4 or enable_gqa:
+        spelt_out = torch.nn.functional.scaled_dot_product_attention
+        return spelt_out(*heads, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+    if attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, float("-inf")).to(query.dtype)
+        attn_mask = attn_mask.expand(*query.shape[:-1], key.shape[-2])
+    efficient = aten._scaled_dot_product_efficient_attention
+    return efficient(*heads, attn_mask, True, dropout_p, is_causal, scale=scale)[0]
