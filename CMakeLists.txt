@@ -36,26 +36,16 @@ function(optimize_by_default target level)
   endif()
 endfunction()
 
-find_package(absl REQUIRED)
-find_package(Threads REQUIRED)
-
-# Only CUDA's headers are needed to build. Where there is no toolkit, the tools put NVIDIA's wheels
-# in .cache/cuda.
-set(wheels "${PROJECT_SOURCE_DIR}/.cache/cuda/nvidia")
-set(cuda_roots "${wheels}/cuda_runtime" "${wheels}/cuda_nvrtc" ENV CUDA_HOME /usr/local/cuda)
-find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
-find_path(NVRTC_INCLUDE_DIR nvrtc.h HINTS ${cuda_roots} PATH_SUFFIXES include REQUIRED)
-find_library(NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR HINTS ${cuda_roots}
-             PATH_SUFFIXES lib64 lib REQUIRED)
-add_library(cuda_headers INTERFACE)
-target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR} ${NVRTC_INCLUDE_DIR})
+include(cmake/dependencies.cmake)
 set_source_files_properties(csrc/runtime/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
                             FUSEWRIGHT_CONFIGURED_NVRTC="${NVRTC_LIBRARY}")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 add_library(fusewright SHARED ${sources})
 optimize_by_default(fusewright -O2)
-target_include_directories(fusewright PUBLIC csrc)
+add_library(fusewright::fusewright ALIAS fusewright)
+set_target_properties(fusewright PROPERTIES INSTALL_RPATH $ORIGIN)
+target_include_directories(fusewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc>)
 target_compile_features(fusewright PUBLIC cxx_std_20)
 target_compile_options(fusewright PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <map> <memory>
@@ -75,6 +65,9 @@ foreach(source IN LISTS sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 if(FUSEWRIGHT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,4 +1,5 @@
-// All of Fusewright's public interface.
+// All of Fusewright's public interface. A header that this does not reach is internal, and is not
+// installed.
 #pragma once
 
 #include "base/error.h"

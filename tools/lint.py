@@ -1,4 +1,4 @@
-"""Checks layering, formatting and clang-tidy's findings. Start it through tools/lint."""
+"""Checks layering, formatting, types and clang-tidy's findings. Start it through tools/lint."""
 
 import argparse
 import functools
@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 INCLUDE_ROOTS = [ROOT / "csrc", ROOT / "tests"]
 PUBLIC_HEADER = ROOT / "csrc" / "fusewright.h"
+PACKAGE = ROOT / "python" / "fusewright"
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 CACHE_SECONDS = 30 * 24 * 3600
 
@@ -87,7 +88,23 @@ def succeeds(command, files):
     return not files or subprocess.run([*command, *files], cwd=ROOT, check=False).returncode == 0
 
 
-def compiler_flags():
+def check_types(python, files):
+    if not any(path.is_relative_to(PACKAGE) for path in files):
+        return True
+    cache = Path(os.environ["FUSEWRIGHT_LINT_CACHE"]) / "mypy"
+    return succeeds(["mypy", f"--python-executable={python}", f"--cache-dir={cache}"], [PACKAGE])
+
+
+def python_include_folders(python):
+    """Those of Python, nanobind and PyTorch, which the module and the extension include."""
+    if not python:
+        return []
+    script = "import sysconfig; print(*map(sysconfig.get_path, ['include', 'platlib']), sep='\\n')"
+    headers, packages = subprocess.check_output([python, "-c", script], text=True).splitlines()
+    return [headers, f"{packages}/nanobind/include", f"{packages}/torch/include"]
+
+
+def compiler_flags(python):
     """Not the build's own, whose precompiled headers are GCC's and would hide missing includes."""
     cache = (ROOT / "build" / "CMakeCache.txt").read_text()
     cuda = re.findall(r"^(?:CUDA|NVRTC)_INCLUDE_DIR:\w+=(.*)$", cache, re.MULTILINE)
@@ -95,7 +112,7 @@ def compiler_flags():
         "-std=c++20",
         '-DFUSEWRIGHT_CONFIGURED_NVRTC=""',
         *(f"-I{folder}" for folder in INCLUDE_ROOTS),
-        *(f"-isystem{folder}" for folder in cuda),
+        *(f"-isystem{folder}" for folder in [*cuda, *python_include_folders(python)]),
     ]
 
 
@@ -109,10 +126,10 @@ def fingerprint(source):
     return digest.hexdigest()
 
 
-def check_tidy(sources, jobs):
+def check_tidy(sources, jobs, python):
     clean = Path(os.environ["FUSEWRIGHT_LINT_CACHE"]) / "clean"
     clean.mkdir(exist_ok=True)
-    flags = compiler_flags()
+    flags = compiler_flags(python)
 
     def check(source):
         stamp = clean / fingerprint(source)
@@ -136,7 +153,8 @@ def check_tidy(sources, jobs):
 def main():
     parser = argparse.ArgumentParser(prog="tools/lint", description=__doc__)
     parser.add_argument("--fix", action="store_true", help="reformat the files")
-    parser.add_argument("--quick", action="store_true", help="leave out clang-tidy")
+    parser.add_argument("--quick", action="store_true", help="leave out clang-tidy and mypy")
+    parser.add_argument("--python", help=argparse.SUPPRESS)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("files", nargs="*", type=Path, help="all of the project's by default")
     arguments = parser.parse_args()
@@ -150,14 +168,16 @@ def main():
 
     fix = arguments.fix
     clang_format = ["clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])]
-    ruff = ["ruff", "--config=line-length=100", "--config=cache-dir='build/ruff'", "--quiet"]
-    ruff_check = [*ruff, "check", "--select=B,E,F,I,SIM,UP", *(["--fix"] if fix else [])]
+    ruff = ["ruff", "--quiet"]
+    ruff_check = [*ruff, "check", *(["--fix"] if fix else [])]
     verdicts = {
         "layering": check_layering(ending_in(".cpp", ".h", ".inc")),
         "clang-format": succeeds(clang_format, ending_in(".cpp", ".h")),
         "ruff format": succeeds([*ruff, "format", *([] if fix else ["--diff"])], ending_in(".py")),
         "ruff check": succeeds(ruff_check, ending_in(".py")),
-        "clang-tidy": arguments.quick or check_tidy(ending_in(".cpp"), arguments.jobs),
+        "clang-tidy": arguments.quick
+        or check_tidy(ending_in(".cpp"), arguments.jobs, arguments.python),
+        "mypy": arguments.quick or check_types(arguments.python, ending_in(".py")),
     }
     failed = [name for name, passed in verdicts.items() if not passed]
     print("lint failed: " + ", ".join(failed) if failed else "lint passed")

@@ -43,7 +43,7 @@ std::optional<Expr> exprFrom(nb::handle object) {
 
 std::optional<Val> valFrom(nb::handle object) {
   TensorView* tensor = nullptr;
-  if (nb::try_cast(object, tensor, false) && tensor != nullptr) return Val(tensor);
+  if (nb::try_cast(object, tensor, false)) return Val(tensor);
   if (const std::optional<Scalar> scalar = scalarFrom(object)) return Val(*scalar);
   return std::nullopt;
 }

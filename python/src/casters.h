@@ -90,6 +90,10 @@ FW_CASTER(python::AnyDataType, dataTypeFrom, "DataType | torch.dtype", "DataType
 template <>
 struct nanobind::detail::type_caster<fusewright::TensorView>
     : type_caster_base<fusewright::TensorView> {
+  // Within a list, nanobind would make None a null pointer.
+  bool from_python(handle object, uint32_t flags, cleanup_list* cleanup) noexcept {
+    return !object.is_none() && type_caster_base::from_python(object, flags, cleanup);
+  }
   static handle from_cpp(const fusewright::TensorView* tensor, rv_policy /*policy*/,
                          cleanup_list* cleanup) noexcept {
     if (tensor == nullptr) return none().release();
