@@ -78,12 +78,18 @@ void derive(Node& node) {
     node.symbol_bits |= child.symbol_bits;
     node.varies |= child.varies;
     node.written_out += child.written_out;
+    node.depth = std::max(node.depth, child.depth + 1);
   }
   // Printing and evaluating take time in proportion, and nesting can double it at each step.
   constexpr int64_t kLargestExpression = 50'000;
   FW_CHECK(node.written_out <= kLargestExpression, "a size or an index has grown past ",
            kLargestExpression,
            " terms; compute deeply nested sizes on the host, and pass them as scalar inputs");
+  // They recurse, too.
+  constexpr int kDeepestExpression = 1000;
+  FW_CHECK(node.depth <= kDeepestExpression, "a size or an index has grown past ",
+           kDeepestExpression,
+           " levels; compute deeply nested sizes on the host, and pass them as scalar inputs");
   node.non_negative = isNonNegative(node);
 }
 

@@ -17,6 +17,7 @@ struct Expr::Node {
   size_t hash = 0;
   uint64_t symbol_bits = 0;  // a Bloom filter of the symbols below
   int64_t written_out = 1;   // nodes, with each shared one counted every time
+  int depth = 0;
   bool varies = false;
   bool non_negative = false;
 };

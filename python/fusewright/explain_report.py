@@ -55,7 +55,14 @@ class GraphReport:
             return " x ".join(map(str, extents)).removesuffix(" x 1").removesuffix(" x 1")
 
         return [
-            (str(number), k.scheduler, launch(k.grid), launch(k.block), str(k.shared_bytes), str(k.barriers))
+            (
+                str(number),
+                k.scheduler,
+                launch(k.grid),
+                launch(k.block),
+                str(k.shared_bytes),
+                str(k.barriers),
+            )
             for number, k in zip(self._steps, self.kernels, strict=True)
         ]
 
@@ -78,7 +85,10 @@ class Report:
         self.fallback_ops = [name for graph in graphs for name in graph.fallback_ops]
 
     def _title(self) -> str:
-        kernels, calls = _counted(len(self.kernels), "kernel"), _counted(len(self.fallback_ops), "call")
+        kernels, calls = (
+            _counted(len(self.kernels), "kernel"),
+            _counted(len(self.fallback_ops), "call"),
+        )
         return f"{kernels} for {self.target}, and {calls} to ATen"
 
     def __repr__(self) -> str:
@@ -93,7 +103,9 @@ class Report:
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: tuple[str, ...]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            return (
+                "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            )
 
         def folded(summary: str, content: str) -> str:
             return f"<details><summary>{html.escape(summary)}</summary>{content}</details>"
@@ -103,8 +115,15 @@ class Report:
             parts.append(f"<h3>Graph {number} ({graph.kind})</h3>")
             rows = graph.rows()
             if rows:
-                parts += ["<table>", row("th", _COLUMNS), *(row("td", each) for each in rows), "</table>"]
-                parts.append(folded("Steps and cuts", f"<pre>{html.escape(graph.explanation)}</pre>"))
+                parts += [
+                    "<table>",
+                    row("th", _COLUMNS),
+                    *(row("td", each) for each in rows),
+                    "</table>",
+                ]
+                parts.append(
+                    folded("Steps and cuts", f"<pre>{html.escape(graph.explanation)}</pre>")
+                )
             parts.append(f"<p>{html.escape(graph.through_aten())}</p>")
             for cells, kernel in zip(rows, graph.kernels, strict=True):
                 # A frame keeps each page's styles and script to itself.

@@ -54,7 +54,9 @@ def explain(
 
     # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
     fresh = types.FunctionType(_call.__code__.replace(), globals())
-    with torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.accumulated_recompile_limit):
+    with torch._dynamo.config.patch(
+        recompile_limit=torch._dynamo.config.accumulated_recompile_limit
+    ):
         torch.compile(fresh, backend=backend, dynamic=False)(fn, args, kwargs)
     return Report(limits.name, graphs)
 
@@ -63,7 +65,9 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
     return fn(*args, **kwargs)
 
 
-def _describe(module: fx.GraphModule, kind: str, device: torch.device, target: fw.Target) -> GraphReport:
+def _describe(
+    module: fx.GraphModule, kind: str, device: torch.device, target: fw.Target
+) -> GraphReport:
     program = translate(module, device, Options(), is_backward=kind == "backward")
     fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
     with unset_fake_temporarily():
@@ -82,7 +86,9 @@ def _stand_in(fake: Any, device: torch.device) -> Any:
     if fake.dim() == 0 and fake.device != device:
         return torch.ones((), dtype=fake.dtype, device="cpu")
     sizes, strides = list(map(hint_of, fake.shape)), list(map(hint_of, fake.stride()))
-    storage = torch.empty(hint_of(fake.untyped_storage().nbytes()) // fake.itemsize, dtype=fake.dtype, device="meta")
+    storage = torch.empty(
+        hint_of(fake.untyped_storage().nbytes()) // fake.itemsize, dtype=fake.dtype, device="meta"
+    )
     return storage.as_strided(sizes, strides, hint_of(fake.storage_offset()))
 
 
@@ -106,10 +112,14 @@ def _fused_attention(
 ) -> Any:
     heads = (query, key, value)
     if query.dim() == 4 and query.itemsize == 2 and attn_mask is None:
-        return aten._scaled_dot_product_flash_attention(*heads, dropout_p, is_causal, scale=scale)[0]
+        return aten._scaled_dot_product_flash_attention(*heads, dropout_p, is_causal, scale=scale)[
+            0
+        ]
     if query.dim() != 4 or query.itemsize > 4 or enable_gqa:
         spelt_out = torch.nn.functional.scaled_dot_product_attention
-        return spelt_out(*heads, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+        return spelt_out(
+            *heads, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
     if attn_mask is not None:
         if attn_mask.dtype == torch.bool:
             attn_mask = torch.where(attn_mask, 0.0, float("-inf")).to(query.dtype)

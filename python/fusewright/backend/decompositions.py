@@ -53,7 +53,9 @@ def _nll_loss_backward(
     scale = torch.where(counts, scale, 0).to(x.dtype).reshape(target.shape)
     # The forward has checked the targets, and 32-bit comparisons are cheaper.
     is_small = isinstance(x.shape[axis], int) and x.shape[axis] < 2**31
-    classes = torch.arange(x.shape[axis], dtype=torch.int32 if is_small else torch.int64, device=x.device)
+    classes = torch.arange(
+        x.shape[axis], dtype=torch.int32 if is_small else torch.int64, device=x.device
+    )
     if x.dim() > 2:
         classes = classes.view(-1, *[1] * (x.dim() - 2))
     is_target = classes == target.unsqueeze(axis).to(classes.dtype)

@@ -32,7 +32,9 @@ class Editor:
         return node
 
     def cast(self, node: fx.Node, dtype: torch.dtype) -> fx.Node:
-        return node if fake_of(node).dtype == dtype else self(aten._to_copy.default, node, dtype=dtype)
+        return (
+            node if fake_of(node).dtype == dtype else self(aten._to_copy.default, node, dtype=dtype)
+        )
 
     def size(self, node: fx.Node, axis: int) -> int | fx.Node:
         size = fake_of(node).shape[axis]

@@ -77,7 +77,9 @@ def dense_order(sizes: Any, strides: Any) -> list[int] | None:
 
 def may_overlap(fake: torch.Tensor) -> bool:
     reach = 0
-    for stride, size in sorted(zip(map(hint_of, fake.stride()), map(hint_of, fake.shape), strict=True)):
+    for stride, size in sorted(
+        zip(map(hint_of, fake.stride()), map(hint_of, fake.shape), strict=True)
+    ):
         if size > 1 and stride <= reach:
             return not is_empty(fake)
         reach += stride * max(size - 1, 0)

@@ -75,7 +75,11 @@ def pad_matrix_products(graph: fx.Graph) -> None:
 
     for node in list(graph.nodes):
         result = fake_of(node)
-        if node.target not in _PRODUCTS or not is_plain(result) or not _uses_tensor_cores(result.dtype):
+        if (
+            node.target not in _PRODUCTS
+            or not is_plain(result)
+            or not _uses_tensor_cores(result.dtype)
+        ):
             continue
         *biases, a, b = node.args
         if not all(is_plain(fake_of(each)) for each in node.args):

@@ -53,7 +53,10 @@ def _sum_of_one_hot(new: Editor, grad: Any, axis: int) -> fx.Node | None:
     classes, target = is_target.args
     if classes.target is not aten.arange.default or zero.args[0] != 0:
         return None
-    if fake_of(classes).dtype not in (torch.int32, torch.int64) or fake_of(target).is_floating_point():
+    if (
+        fake_of(classes).dtype not in (torch.int32, torch.int64)
+        or fake_of(target).is_floating_point()
+    ):
         return None
     is_one_a_row = all(
         each.dim() == fake.dim() and statically_known_true(each.shape[-1] == 1)
@@ -78,7 +81,9 @@ def _split_log_softmax_backward(node: fx.Node) -> None:
     total = _sum_of_one_hot(new, grad, axis) or new(aten.sum.dim_IntList, wide, [axis], True)
     probability = new(aten.exp.default, new.cast(y, wide_type))
     _recompute(probability, *(each for each in probability.all_input_nodes if each is not y))
-    result = new(aten.sub.Tensor, wide, new(aten.mul.Tensor, probability, new.cast(total, wide_type)))
+    result = new(
+        aten.sub.Tensor, wide, new(aten.mul.Tensor, probability, new.cast(total, wide_type))
+    )
     new.replace_with(new.cast(result, fake_of(node).dtype))
 
 

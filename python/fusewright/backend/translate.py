@@ -132,7 +132,9 @@ class Translator:
             if self._is_backward and self._is_ours(fake) and self._relies_on_layout(node):
                 layout = [self.symbols.operand(each) for each in (fake.shape, fake.stride())]
                 args = as_operand((Slot(slot), *layout))
-                self._script.before.append(Step(in_layout, args, as_operand({}), [Result(None, slot)]))
+                self._script.before.append(
+                    Step(in_layout, args, as_operand({}), [Result(None, slot)])
+                )
             self._values[node] = self._early_value(fake, slot)
 
     def _constant(self, node: fx.Node) -> Value:
@@ -339,7 +341,9 @@ class Translator:
         )
         values, for_plan = [], []
         for position, each in enumerate(fake) if has_parts else [(None, fake)]:
-            nodes = [user for user in node.users if user.args[1] == position] if has_parts else [node]
+            nodes = (
+                [user for user in node.users if user.args[1] == position] if has_parts else [node]
+            )
             values.append(value := Value(each, self._script.new_slot(), is_late=is_late))
             if not nodes:
                 continue
@@ -414,7 +418,9 @@ class Translator:
         if value is root:
             return Slot(slot)
         offset = value.fake.storage_offset() - root.fake.storage_offset()
-        return View(slot, self.symbols.operand((value.fake.shape, value.fake.stride(), offset)), tracked)
+        return View(
+            slot, self.symbols.operand((value.fake.shape, value.fake.stride(), offset)), tracked
+        )
 
     def _slot_of(self, root: Value) -> int:
         if root.slot is None:

@@ -110,7 +110,7 @@ def test_an_expression_cannot_be_nested_until_the_stack_overflows():
     with pytest.raises(fw.Error, match="deeply nested"):
         for _ in range(1_000_000):
             expr = fw.min_of(expr + 1, other * 2) // other
-    assert repr(expr).count("min") > 1000
+    assert repr(expr).count("min") > 100
     with fw.Fusion() as fusion:
         x = fusion.define_input([other])
         fusion.add_input(x)

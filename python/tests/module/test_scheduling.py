@@ -76,9 +76,9 @@ def test_merge_reorder_and_compute_at(define):
     fusion = define(lambda x: fw.exp(x) + 1, x)
     _, exp, y = fusion.all_tvs()
     y.reorder({2: 0}).merge(1)
-    exp.compute_at(y, 1)
+    exp.compute_at(y, 2)
     assert [y.axis(i).extent for i in range(y.n_dims)] == [y.size(2), y.size(0) * y.size(1)]
-    assert exp.compute_at_position == 1
+    assert exp.compute_at_position == 2
     fw.test_validate(fusion, x)
 
 

@@ -75,7 +75,10 @@ def _uniform(op: Op, dtype: fw.DataType, generator: Any = None) -> Tensor:
     if dtype in _BITS:
         bits, word = _BITS[dtype], fw.right_shift(_words(op), 32 - _BITS[dtype])
     else:
-        bits, word = 53, fw.bitwise_or(fw.left_shift(_words(op), 21), fw.right_shift(_words(op), 11))
+        bits, word = (
+            53,
+            fw.bitwise_or(fw.left_shift(_words(op), 21), fw.right_shift(_words(op), 11)),
+        )
     return fw.mul(cast(word, compute_type(dtype)), 2.0**-bits)
 
 

@@ -48,7 +48,9 @@ def index(op: Op, x: Tensor, indices: list[Tensor | None]) -> Tensor:
         if joined is not None:
             # A bad index must not wrap into the next row: -1 keeps it bad.
             is_valid = fw.bitwise_and(fw.ge(each, 0), fw.lt(each, sizes[axis]))
-            is_valid = fw.bitwise_and(is_valid, fw.bitwise_and(fw.ge(joined, 0), fw.lt(joined, extent)))
+            is_valid = fw.bitwise_and(
+                is_valid, fw.bitwise_and(fw.ge(joined, 0), fw.lt(joined, extent))
+            )
             each = fw.where(is_valid, fw.add(fw.mul(joined, sizes[axis]), each), -1)
         joined, extent = each, extent * sizes[axis]
     # The indices' axes take the place of adjacent indexed axes, and otherwise come first.

@@ -39,14 +39,24 @@ def _or_ones(weight: Maybe, x: Tensor, sizes: list[Any], is_needed: bool) -> May
 
 
 @lowering(aten.native_layer_norm.default, unread=(1,))
-def layer_norm(op: Op, x: Tensor, _: Any, weight: Maybe, bias: Maybe, eps: Any) -> tuple[Maybe, ...]:
+def layer_norm(
+    op: Op, x: Tensor, _: Any, weight: Maybe, bias: Maybe, eps: Any
+) -> tuple[Maybe, ...]:
     _refuse_empty(op)
     return fw.layer_norm(x, len(op.fake_argument(1)), weight, bias, eps)
 
 
 @lowering(aten.native_layer_norm_backward.default, unread=(2, 6))
 def layer_norm_backward(
-    op: Op, grad: Tensor, x: Tensor, _: Any, mean: Tensor, invstd: Tensor, weight: Maybe, __: Any, wanted: list[bool]
+    op: Op,
+    grad: Tensor,
+    x: Tensor,
+    _: Any,
+    mean: Tensor,
+    invstd: Tensor,
+    weight: Maybe,
+    __: Any,
+    wanted: list[bool],
 ) -> tuple[Maybe, ...]:
     _refuse_empty(op)
     rank = len(op.fake_argument(2))
@@ -149,7 +159,9 @@ def batch_norm(
 
 
 @lowering(aten.native_batch_norm_backward.default)
-def batch_norm_backward(op: Op, grad: Tensor, x: Tensor, weight: Maybe, *rest: Any) -> tuple[Maybe, ...]:
+def batch_norm_backward(
+    op: Op, grad: Tensor, x: Tensor, weight: Maybe, *rest: Any
+) -> tuple[Maybe, ...]:
     _refuse_empty(op)
     running_mean, running_variance, mean, invstd, training, eps, wanted = rest
     weight = _or_ones(weight, x, [x.sizes[1]], any(wanted[1:]))

@@ -143,8 +143,12 @@ def hardtanh(op: Op, x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
 
 
 @lowering(aten.nan_to_num.default)
-def nan_to_num(op: Op, x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
-    nan, posinf, neginf = (each if each is None else constant(each) for each in (nan, posinf, neginf))
+def nan_to_num(
+    op: Op, x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None
+) -> Tensor:
+    nan, posinf, neginf = (
+        each if each is None else constant(each) for each in (nan, posinf, neginf)
+    )
     return fw.nan_to_num(x, 0.0 if nan is None else nan, posinf, neginf)
 
 

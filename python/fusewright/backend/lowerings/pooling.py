@@ -31,9 +31,13 @@ class _Window:
     dilation: int
 
 
-def _windows(size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any) -> list[_Window]:
+def _windows(
+    size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
+) -> list[_Window]:
     def along(numbers: Any, axis: int) -> int:
-        return int(constant(numbers[axis % len(numbers)] if isinstance(numbers, list | tuple) else numbers))
+        return int(
+            constant(numbers[axis % len(numbers)] if isinstance(numbers, list | tuple) else numbers)
+        )
 
     settings = (size, stride or size, padding, dilation)
     return [_Window(*(along(each, axis) for each in settings)) for axis in range(2)]

@@ -55,7 +55,9 @@ _with_position(fw.max, fw.argmax, aten.max.dim)
 _with_position(fw.min, fw.argmin, aten.min.dim)
 
 
-@lowering(aten.any.default, aten.any.dim, aten.any.dims, aten.all.default, aten.all.dim, aten.all.dims)
+@lowering(
+    aten.any.default, aten.any.dim, aten.any.dims, aten.all.default, aten.all.dim, aten.all.dims
+)
 def any_or_all(op: Op, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
     if dim is not None and not isinstance(dim, int) and len(dim) == 0:
         return fw.ne(x, 0)

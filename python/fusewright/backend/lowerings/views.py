@@ -100,7 +100,9 @@ def transpose(op: Op, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
 
 
 @view(aten.slice.Tensor, unread=(2, 3))
-def slice_axis(op: Op, x: Tensor, axis: int = 0, _: Any = None, __: Any = None, step: Any = 1) -> Tensor:
+def slice_axis(
+    op: Op, x: Tensor, axis: int = 0, _: Any = None, __: Any = None, step: Any = 1
+) -> Tensor:
     if not isinstance(step, int):
         raise Unsupported
     start = position(op, op.fake_argument(2), op.fake_argument(0).shape[axis])
@@ -140,7 +142,9 @@ def diagonal(op: Op, x: Tensor, offset: Any = 0, dim1: int = 0, dim2: int = 1) -
     if not isinstance(offset, int):
         raise Unsupported
     strides = row_major_strides(op.sizes_of(0))
-    others = [each for axis, each in enumerate(strides) if axis not in (dim1 % x.rank, dim2 % x.rank)]
+    others = [
+        each for axis, each in enumerate(strides) if axis not in (dim1 % x.rank, dim2 % x.rank)
+    ]
     first = offset * strides[dim2] if offset >= 0 else -offset * strides[dim1]
     return fw.as_strided(x, op.sizes, [*others, strides[dim1] + strides[dim2]], first)
 
