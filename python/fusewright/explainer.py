@@ -1,11 +1,14 @@
 """`fusewright.explain`: what `torch.compile` would make of a function, with no GPU."""
 
+import contextlib
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._C import DispatchKey
+from torch._decomp import decomposition_table
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
@@ -49,7 +52,10 @@ def explain(
             module.recompile()
             return make_boxed_func(module)
 
-        with torch._functorch.config.patch(force_non_lazy_backward_lowering=backward):
+        with (
+            torch._functorch.config.patch(force_non_lazy_backward_lowering=backward),
+            _composites_differentiable_on_meta(),
+        ):
             return compile_with_autograd(gm, example_inputs, describe)
 
     # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
@@ -90,6 +96,29 @@ def _stand_in(fake: Any, device: torch.device) -> Any:
         hint_of(fake.untyped_storage().nbytes()) // fake.itemsize, dtype=fake.dtype, device="meta"
     )
     return storage.as_strided(sizes, strides, hint_of(fake.storage_offset()))
+
+
+@contextlib.contextmanager
+def _composites_differentiable_on_meta() -> Iterator[None]:
+    """Tracing prefers a composite's Python meta kernel to its parts, and so loses its gradient."""
+    composites = [
+        op
+        for op in decomposition_table
+        if isinstance(op, torch._ops.OpOverload)
+        and DispatchKey.Meta in op.py_kernels
+        and DispatchKey.AutogradMeta not in op.py_kernels
+        and torch._C._dispatch_has_kernel(op.name())
+        and op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd)
+        and not op.has_kernel_for_dispatch_key(DispatchKey.Autograd)
+    ]
+    for op in composites:
+        op.py_impl(DispatchKey.AutogradMeta)(op.decompose)
+    try:
+        yield
+    finally:
+        for op in composites:
+            del op.py_kernels[DispatchKey.AutogradMeta]
+            op._dispatch_cache.clear()
 
 
 def _use_fused_attention(gm: fx.GraphModule) -> None:

@@ -97,3 +97,15 @@ def pad_matrix_products(graph: fx.Graph) -> None:
             if width:
                 product = new(aten.slice.Tensor, product, axis, 0, result.shape[axis])
         new.replace_with(product)
+    for (source, rows, _), copy in copies.items():
+        if rows == 0 and fake_of(source).dim() == 2 and source.op == "call_function":
+            _sum_columns_of_copy(source, copy)
+
+
+def _sum_columns_of_copy(source: fx.Node, copy: fx.Node) -> None:
+    """A bias gradient reads the padded copy, so that `source` is computed once and never stored."""
+    for user in list(source.users):
+        if user.target is aten.sum.dim_IntList and user.args[1] == [0] and user > copy:
+            new = Editor(user)
+            total = new(user.target, copy, *user.args[1:], **user.kwargs)
+            new.replace_with(new(aten.slice.Tensor, total, -1, 0, fake_of(source).shape[1]))

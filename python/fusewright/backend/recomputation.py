@@ -1,5 +1,6 @@
 """Rewrites a joint graph so that the partitioner saves little for the backward."""
 
+import operator
 from typing import Any
 
 import torch
@@ -111,6 +112,39 @@ def _slim_max_pool_backward(node: fx.Node) -> None:
     node.args = (grad, stand_in, *settings, indices)
 
 
+def _mask_from_batch_norm(node: fx.Node) -> None:
+    """The gradient of relu(batch_norm(x)) reads x anyway, and need not read the result as well."""
+    grad, y, threshold = node.args
+    assert isinstance(y, fx.Node)
+    if y.target is not aten.relu.default or threshold != 0:
+        return
+    normed = y.all_input_nodes[0]
+    if normed.target is not operator.getitem or normed.args[1] != 0:
+        return
+    norm = normed.all_input_nodes[0]
+    if norm.target is not aten._native_batch_norm_legit_functional.default or not norm.args[5]:
+        return
+    wide_type = get_computation_dtype(fake_of(y).dtype)
+    if fake_of(norm)[1].dtype != wide_type or "recompute" in norm.meta:
+        return
+    results = {user.args[1]: user for user in norm.users}
+    if 1 not in results or 2 not in results:
+        return
+    new = Editor(node)
+    x, weight, bias = norm.args[:3]
+    value = new.cast(x, wide_type)  # type: ignore[arg-type]
+    made = [] if value is x else [value]
+    steps = ((aten.sub, results[1]), (aten.mul, results[2]), (aten.mul, weight), (aten.add, bias))
+    for function, vector in steps:
+        if vector is not None:
+            per_channel = new(aten.view.default, vector, [-1] + [1] * (fake_of(y).dim() - 2))
+            value = new(function.Tensor, value, per_channel)
+            made += [per_channel, value]
+    value = new.cast(value, fake_of(y).dtype)
+    _recompute(value, *made)
+    node.args = (grad, value, threshold)
+
+
 def _as_permute(node: fx.Node) -> None:
     """The partitioner does not know that `transpose` is a view."""
     x, a, b = node.args
@@ -124,6 +158,7 @@ _REWRITES = {
     aten._log_softmax.default: _split_log_softmax,
     aten._log_softmax_backward_data.default: _split_log_softmax_backward,
     aten.max_pool2d_with_indices_backward.default: _slim_max_pool_backward,
+    aten.threshold_backward.default: _mask_from_batch_norm,
     aten.transpose.int: _as_permute,
 }
 

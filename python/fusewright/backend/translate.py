@@ -63,8 +63,8 @@ class Translator:
         self._device = device
         self._options = options
         self._is_backward = is_backward
-        self._fusion = fw.Fusion()
-        self._script = Script(self._fusion)
+        self.fusion = fw.Fusion()
+        self._script = Script(self.fusion)
         self._values: dict[fx.Node, Value] = {}
         self._inputs: list[tuple[int, Any, Any]] = []  # slot, the fusion's input, its fake
         self._claimed: set[str] = set()  # names of the tensors that stand for a node
@@ -72,7 +72,7 @@ class Translator:
 
     def translate(self) -> Program:
         graph = self._module.graph
-        with self._fusion:
+        with self.fusion:
             self._add_placeholders([node for node in graph.nodes if node.op == "placeholder"])
             in_place = copies_made_in_place(graph, lambda node: self._is_ours(fake_of(node)))
             for copy in in_place:
@@ -94,6 +94,11 @@ class Translator:
 
     def symbolic(self, node: fx.Node) -> Any:
         return self._values[node].symbolic
+
+    def store(self, node: fx.Node) -> None:
+        root = self._values[node].root
+        if root.slot is None:
+            self.fusion.cut_after(root.symbolic)
 
     def next_draw(self) -> tuple[fw.TensorView, int]:
         """A seed, and an offset that no other draw from it has."""
@@ -176,7 +181,7 @@ class Translator:
     def _new_input(
         self, slot: int, dtype: fw.DataType, sizes: list[Any], strides: list[Any], fake: Any
     ) -> fw.TensorView:
-        tensor = self._fusion.define_input(sizes, dtype, strides)
+        tensor = self.fusion.define_input(sizes, dtype, strides)
         self._inputs.append((slot, tensor, fake))
         self._claimed.add(tensor.name)
         self._script.has_tensor_argument = True
@@ -190,12 +195,12 @@ class Translator:
     def _add_inputs(self) -> None:
         given = set()
         for slot, symbolic, fake in sorted(self._inputs, key=operator.itemgetter(0)):
-            self._fusion.add_input(symbolic)
+            self.fusion.add_input(symbolic)
             self._script.arguments.append(Slot(slot))
             given |= set() if fake is None else set(map(bare_symbol, fake.shape))
         for expr, (symbol, operand) in self.symbols.integers.items():
             if expr not in given:
-                self._fusion.add_input(fw.Scalar(symbol))
+                self.fusion.add_input(fw.Scalar(symbol))
                 self._script.arguments.append(operand)
 
     # Operations.
@@ -301,7 +306,7 @@ class Translator:
         if tensor.name in self._claimed:
             tensor = fw.set(tensor)
         self._claimed.add(tensor.name)
-        self._fusion.set_strides(tensor, self.symbols.integers_of(fake.stride()))
+        self.fusion.set_strides(tensor, self.symbols.integers_of(fake.stride()))
         return Value(fake, define=lambda: tensor)
 
     def _overwrite(self, copy: fx.Node) -> Value:
@@ -310,7 +315,7 @@ class Translator:
             new = fw.expand(source.symbolic, self.symbols.sizes(target.fake.shape))
         except Unsupported:
             return self._run_in_aten(copy, is_late=True)
-        self._fusion.alias_output_to_input(fw.cast_op(target.symbolic.dtype, new), target.symbolic)
+        self.fusion.alias_output_to_input(fw.cast_op(target.symbolic.dtype, new), target.symbolic)
         self._script.result_slots.append(self._script.new_slot())
         self._script.has_kernels = True
         return target
@@ -424,7 +429,7 @@ class Translator:
 
     def _slot_of(self, root: Value) -> int:
         if root.slot is None:
-            self._fusion.add_output(root.symbolic, self.symbols.integers_of(root.fake.stride()))
+            self.fusion.add_output(root.symbolic, self.symbols.integers_of(root.fake.stride()))
             root.slot = self._script.new_slot()
             root.is_in_plan = True
             self._script.result_slots.append(root.slot)

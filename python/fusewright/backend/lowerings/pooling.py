@@ -30,6 +30,11 @@ class _Window:
     padding: int
     dilation: int
 
+    @property
+    def overlap(self) -> int:
+        """The most windows that cover one position."""
+        return -(-self.size // self.stride)
+
 
 def _windows(
     size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
@@ -72,6 +77,7 @@ def _index_type(sizes: list[Any]) -> fw.DataType:
 @lowering(aten.max_pool2d_with_indices.default)
 def max_pool(op: Op, x: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     windows = _checked_windows(op, settings)
+    op.store_argument(0)
     sizes = op.sizes_of(0)
     width, index_type = sizes[-1], _index_type(sizes)
     starts = []
@@ -92,15 +98,17 @@ def max_pool(op: Op, x: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     return best, index
 
 
-def _covering(x: Tensor, axis: int, window: _Window, back: int, extent: Any, fill: int) -> Tensor:
-    """For each input position, the element of the last window but `back` that starts by it."""
-    axis %= x.rank
-    count = (extent + window.padding - 1) // window.stride + 1
-    x = pad_axis(x, axis, back, count - back - x.sizes[axis], fill)
-    sizes: list[Any] = list(x.sizes)
-    sizes.insert(axis + 1, window.stride)
-    repeated = fw.flatten(fw.expand(fw.unsqueeze(x, axis + 1), sizes), axis, axis + 1)
-    return take(repeated, axis, window.padding, extent)
+def _repeated(x: Tensor, windows: list[_Window], sizes: list[Any], fill: int) -> Tensor:
+    """Each window's element once for each position of a stride, after windows that do not exist."""
+    widths: list[Any] = []
+    spaced, stretched, joined = (list(x.sizes[:-2]) for _ in range(3))
+    for axis, window in zip(_AXES, windows, strict=True):
+        count = (sizes[axis] + window.padding - 1) // window.stride + window.overlap
+        widths[:0] = [window.overlap - 1, count - window.overlap + 1 - x.sizes[axis]]
+        spaced += [count, fw.Expr(1)]
+        stretched += [count, fw.Expr(window.stride)]
+        joined.append(count * window.stride)
+    return fw.reshape(fw.expand(fw.reshape(fw.pad(x, widths, fill), spaced), stretched), joined)
 
 
 @lowering(aten.max_pool2d_with_indices_backward.default, unread=(1,))
@@ -108,14 +116,20 @@ def max_pool_backward(op: Op, grad: Tensor, _: Any, *rest: Any) -> Tensor:
     """Each position sums the few windows that cover it, so there is no scatter."""
     *settings, indices = rest
     windows = _checked_windows(op, tuple(settings))
-    height, width = op.sizes[-2:]
-    index_type = _index_type(op.sizes)
-    own = _grid(fw.iota(height, 0, 1, index_type), fw.iota(width, 0, 1, index_type), width)
+    op.store_argument(0)
+    sizes = op.sizes
+    index_type = _index_type(sizes)
+    own = _grid(*(fw.iota(sizes[axis], 0, 1, index_type) for axis in _AXES), sizes[-1])
+    shares = _repeated(grad, windows, sizes, 0)
+    chosen = _repeated(cast(indices, index_type), windows, sizes, -1)
     terms = []
-    for backs in itertools.product(*(range(-(-each.size // each.stride)) for each in windows)):
-        share, chosen = grad, cast(indices, index_type)
-        for axis, window, back in zip(_AXES, windows, backs, strict=True):
-            share = _covering(share, axis, window, back, op.sizes[axis], 0)
-            chosen = _covering(chosen, axis, window, back, op.sizes[axis], -1)
-        terms.append(fw.where(fw.eq(chosen, own), widen(share), 0))
-    return functools.reduce(fw.add, terms)
+    for steps in itertools.product(*(range(window.overlap) for window in windows)):
+        ranges: list[Any] = [(0, None, 1)] * (len(sizes) - 2)
+        for axis, window, step in zip(_AXES, windows, steps, strict=True):
+            start = window.padding + step * window.stride
+            ranges.append((start, start + sizes[axis], 1))
+        is_chosen = fw.eq(fw.slice(chosen, ranges), own)
+        terms.append(fw.where(is_chosen, widen(fw.slice(shares, ranges)), 0))
+    total: Tensor = cast(functools.reduce(fw.add, terms), op.dtype)
+    op.translator.fusion.cut_after(total)  # a normalization would compute it in each of its passes
+    return total

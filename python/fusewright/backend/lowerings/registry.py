@@ -74,6 +74,10 @@ class Op:
     def sizes_of(self, position: int) -> list[Size]:
         return self.symbols.sizes(self.fake_argument(position).shape)
 
+    def store_argument(self, position: int) -> None:
+        """For one that is read many times over, and so is better not computed each time."""
+        self.translator.store(self.node.args[position])  # type: ignore[arg-type]
+
     def wide(self, x: Any) -> Any:
         """In the type that the result is computed in."""
         return cast(x, compute_type(self.dtype))
