@@ -16,7 +16,7 @@ import fusewright as fw
 from fusewright.backend.fakes import fake_of, hint_of, is_plain
 from fusewright.backend.options import Options
 from fusewright.backend.tracing import compile_with_autograd, devices_of
-from fusewright.backend.translate import translate
+from fusewright.backend.translator import translate
 from fusewright.explain_report import GraphReport, Report
 
 aten = torch.ops.aten

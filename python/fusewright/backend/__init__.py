@@ -8,7 +8,7 @@ from torch import fx
 from .options import parse_options
 from .program import Program
 from .tracing import compile_with_autograd, devices_of, has_plain_calls
-from .translate import FallbackError, translate
+from .translator import FallbackError, translate
 
 __all__ = ["FallbackError", "compile_graph"]
 

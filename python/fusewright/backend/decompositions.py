@@ -17,7 +17,7 @@ _FROM_PYTORCH = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _prelu_kernel
     _prelu_kernel_backward _weight_norm_interface addr alias_copy aminmax batch_norm_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed
+    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed dist norm
     diagonal_copy elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward hardtanh_backward heaviside huber_loss
     huber_loss_backward isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace

@@ -56,10 +56,10 @@ def _plan_releases(script: Script, kept: set[int]) -> list[int]:
 
 
 class Program:
-    # AOTAutograd hands over its list of arguments, so that they can be freed along the way.
-    _boxed_call = True
-
     def __init__(self, script: Script, kept: set[int], device: torch.device) -> None:
+        # AOTAutograd then hands over its list of arguments, so that they can be freed along the
+        # way. It is set on the instance, since that is what wrappers copy.
+        self._boxed_call = True
         self.script = script
         self._rest_of_frame = script.frame[script.input_count :]
         self._released_at_start = _plan_releases(script, kept)

@@ -13,7 +13,7 @@ from ..fakes import DTYPES, fake_of
 from ..symbols import Size
 
 if TYPE_CHECKING:
-    from ..translate import Translator
+    from ..translator import Translator
 
 Tensor = fw.TensorView
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -1,0 +1,163 @@
+"""Programs on which fusion compilers are known to go wrong, with fixed and with symbolic sizes."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from backend_support import DEVICE, INF, NAN, check, compiled, integers, needs_gpu, normal, tensor
+
+pytestmark = pytest.mark.parametrize("dynamic", [None, True], ids=["static", "dynamic"])
+
+
+def test_tiles_over_many_small_axes(dynamic):
+    calls = [(normal(3, 5, n, 2, 7),) for n in (64, 67)]
+    check(lambda x: x.permute(4, 3, 2, 1, 0).contiguous() - 1, *calls, dynamic=dynamic)
+
+
+def test_vectors_over_stretched_and_pitched_rows(dynamic):
+    def fn(pairs, table, keep):
+        table.mul_(keep)
+        regrouped = pairs[:, None].expand(-1, 5, -1).reshape(-1, 2, 5).transpose(0, 1)
+        return regrouped.contiguous() * 2, table[:, :32] + 1
+
+    table = normal(16, 33, dtype=torch.float16)
+    check(fn, (normal(256, 2), table, normal(16, 33) > 0), dynamic=dynamic)
+
+
+def test_a_half_row_kept_as_floats(dynamic):
+    def fn(x):
+        y = x.float()
+        return (y - y.sum(1, keepdim=True)).bfloat16(), y.sum(0)
+
+    check(fn, (integers(-2, 3, 9, 1024, dtype=torch.bfloat16),), dynamic=dynamic)
+
+
+def test_large_values_from_arange(dynamic):
+    fn = lambda x: torch.arange(len(x), device=x.device) * 900_000_007 - x  # noqa: E731
+    check(fn, (integers(0, 5, 21),), dynamic=dynamic)
+
+
+def test_more_batches_than_a_grid_axis_holds(dynamic):
+    check(lambda x: (x.mT.contiguous(), x.sum(1)), (normal(66000, 2, 3),), dynamic=dynamic)
+
+
+def test_stretched_operands(dynamic):
+    def fn(x, mask, fill, row):
+        return torch.where(mask, x, fill).amax(), row.expand(6, -1)[2:3] + row
+
+    mask = tensor([False, True, False]).view(3, 1, 1).expand(3, 1, 4)
+    check(fn, (normal(3, 1, 4), mask, tensor(-INF), normal(1, 5)), dynamic=dynamic)
+
+
+def test_positions_are_logical_and_first(dynamic):
+    def fn(x, flags):
+        return (x.t() + 1).argmax(), *flags.max(0), flags.sum(0)
+
+    flags = torch.arange(200, device=DEVICE)[:, None] >= integers(0, 200, 11)
+    check(fn, (normal(19, 43), flags), dynamic=dynamic)
+
+
+def test_empty_operands(dynamic):
+    def fn(x, nothing):
+        padded = F.pad(nothing, (2, 1), value=-4)
+        totals = nothing.sum(1), nothing.sum(0), nothing.prod(1), nothing.mean(1)
+        return torch.cat([nothing, x * 5], 1), padded, *totals
+
+    check(fn, (normal(3, 7), normal(1, 0).expand(3, 0)), dynamic=dynamic)
+
+
+def test_nan_survives_extremes(dynamic):
+    x = normal(6, 2051)
+    x[0, 0] = x[1, 32] = x[2, 2050] = NAN
+    x[3], x[4] = INF, -INF
+
+    def fn(x):
+        return x.amax(1), x.amin(0), x.clamp(-1, 1), x.relu(), torch.minimum(x[5], x), x * 0, x - x
+
+    check(fn, (x,), dynamic=dynamic)
+
+
+def test_softmax_after_a_huge_scale(dynamic):
+    check(lambda x, s: (x * s).softmax(1), (normal(8, 77), tensor([7.7e12])), dynamic=dynamic)
+
+
+def test_variance_far_from_zero(dynamic):
+    fn = lambda x: (x.var(1), F.layer_norm(x, x.shape[1:]))  # noqa: E731
+    check(fn, (normal(4, 900) + 2000,), tolerance=1e-2, dynamic=dynamic)
+
+
+def test_division_rounds_as_python_does(dynamic):
+    def fn(a, b, x, y):
+        return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a // -3, x // y
+
+    a = torch.arange(-12, 13, device=DEVICE)[:, None]
+    check(fn, (a, tensor([-5, -1, 3]), a * 0.5, tensor([0.1, -0.05])), tolerance=0, dynamic=dynamic)
+
+
+def test_narrow_types_stay_narrow(dynamic):
+    def fn(a, b, x):
+        return (a * b).long(), (a - b) // 3, (x - x.half().float()) * 4096
+
+    a, b = (integers(0, 256, 300, dtype=torch.uint8) for _ in range(2))
+    check(fn, (a, b, normal(300)), dynamic=dynamic)
+
+
+def test_the_sign_of_zero(dynamic):
+    fn = lambda x: (x.copysign(0.0), x.copysign(-0.0), (x * -0.0).reciprocal())  # noqa: E731
+    check(fn, (tensor([3.0, -3.0]),), dynamic=dynamic)
+
+
+def test_calls_that_differ_only_in_alignment_or_type(dynamic):
+    storage = normal(4104)
+    shifted = [storage[start : start + 4096] for start in (0, 4, 1, 2)]
+    typed = [integers(-9, 9, 4096, dtype=each) for each in (torch.half, torch.bfloat16, torch.int16)]
+    check(lambda x: x * 5 - 2, *((x,) for x in shifted + typed), dynamic=dynamic)
+
+
+def test_a_float_argument_never_goes_stale(dynamic):
+    x = normal(9, 13)
+    calls = [(x, limit) for limit in (0.25, 0.75, 1.25, 0.25)]
+    check(lambda x, limit: (x * limit).clamp(max=limit), *calls, dynamic=dynamic)
+
+
+def test_updates_in_place_read_the_old_values(dynamic):
+    def fn(x, counter, square, saved, live):
+        counter += 1
+        square.add_(square.flip(0))
+        saved.copy_(live)
+        live *= 2
+        return x * counter, saved + live
+
+    args = (normal(70000), tensor(1.0), normal(300, 100), normal(4, 5), normal(4, 5))
+    check(fn, args, dynamic=dynamic)
+
+
+def test_rows_about_the_size_of_shared_memory(dynamic):
+    calls = [(normal(2, n, dtype=torch.half), normal(n, dtype=torch.half)) for n in (82000, 116000)]
+    check(lambda x, w: F.layer_norm(x, w.shape, w), *calls, dynamic=dynamic)
+
+
+def test_graphs_whose_expansion_is_exponential(dynamic):
+    def fn(x, y):
+        for cut in (3, 20, 7, 16, 9, 1, 25, 16):
+            x = x + torch.cat([x[:, cut:], -x[:, :cut]], 1) / 2
+        for _ in range(50):
+            y = y * y
+        return x, y
+
+    check(fn, (normal(5, 32), tensor([-1.0, 0.9, 1.1])), dynamic=dynamic)
+
+
+@needs_gpu
+def test_more_elements_than_32_bits_count(dynamic):
+    fn = compiled(lambda a, b: a[:, None] + b, dynamic=dynamic)
+    for n in (5, 46400):
+        a, b = (integers(0, 50, n, dtype=torch.int8) for _ in range(2))
+        assert torch.equal(fn(a, b), a[:, None] + b)
+
+
+@needs_gpu
+def test_more_tiles_and_long_rows_than_a_grid_axis_holds(dynamic):
+    tall = integers(0, 99, 2**22 + 70, 17, dtype=torch.int8)
+    check(lambda x: x.t().contiguous(), (tall,), dynamic=dynamic)
+    overlapping = integers(-1, 2, 140000).float().as_strided((66000, 66100), (1, 1))
+    assert torch.equal(compiled(lambda x: x.sum(1), dynamic=dynamic)(overlapping), overlapping.sum(1))
