@@ -1,7 +1,7 @@
 """All that the native module needs of PyTorch, which it is not linked to."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 
@@ -11,6 +11,7 @@ exchange_api = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 if exchange_api is None:
     raise ImportError(f"Fusewright needs PyTorch 2.10 or later, but this is {torch.__version__}")
 
+current_device = torch.cuda.current_device
 exchange_device = torch.cuda._exchange_device
 restore_device = torch.cuda._maybe_exchange_device
 
@@ -32,14 +33,15 @@ empty_on_host = _allocator("cpu")
 empty_on_gpu = _allocator("cuda")
 
 
-def ordinal_of(device: torch.device | str) -> int:
-    """A GPU's number, or -1 for the host."""
+@cache
+def fixed_ordinal_of(device: torch.device | str) -> int | None:
+    """A GPU's number, None for whichever is current, or -1 for the host."""
     device = torch.device(device)
     if device.type == "cpu":
         return -1
     if device.type != "cuda":
         raise ValueError(f"Fusewright runs on CUDA GPUs and simulates on the CPU, not on {device}")
-    return torch.cuda.current_device() if device.index is None else device.index
+    return device.index
 
 
 def layout_of(tensor: Tensor) -> tuple[list[int], list[int], int]:

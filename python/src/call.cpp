@@ -8,9 +8,7 @@ namespace fusewright::python {
 namespace {
 
 int deviceOf(const Arguments& arguments, nb::handle device) {
-  if (!device.is_none()) {
-    return nb::cast<int>(nb::module_::import_("fusewright._torch").attr("ordinal_of")(device));
-  }
+  if (!device.is_none()) return ordinalOf(device);
   const auto first = std::ranges::find_if(arguments, &Argument::isTensor);
   return first == arguments.end() ? Tensor::kHost : first->tensor().device();
 }

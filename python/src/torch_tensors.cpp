@@ -28,6 +28,7 @@ struct Torch {
   nb::object is_negated = tensor_type.attr("is_neg");
   nb::object empty_on_host = glue.attr("empty_on_host");
   nb::object empty_on_gpu = glue.attr("empty_on_gpu");
+  nb::object fixed_ordinal_of = glue.attr("fixed_ordinal_of");
   nb::object exchange_device = glue.attr("exchange_device");
   nb::object restore_device = glue.attr("restore_device");
   std::vector<nb::object> dtypes;
@@ -171,8 +172,11 @@ Tensor allocateInTorch(const Tensor& layout) {
 
 Arguments argumentsFrom(nb::handle objects) {
   Arguments arguments;
-  arguments.reserve(nb::len(objects));
-  for (const nb::handle object : objects) {
+  const auto count = static_cast<Py_ssize_t>(nb::len(objects));
+  arguments.reserve(count);
+  // By position, since an iterator is one more object to make.
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const nb::object object = objects[i];
     if (isTensor(object)) {
       arguments.emplace_back(tensorFrom(object, "argument", arguments.size()));
     } else {
@@ -201,6 +205,11 @@ Arguments standInsFor(nb::handle objects) {
     arguments.emplace_back(tensor);
   }
   return arguments;
+}
+
+int ordinalOf(nb::handle device) {
+  const nb::object ordinal = torch().fixed_ordinal_of(device);
+  return nb::cast<int>(ordinal.is_none() ? torch().glue.attr("current_device")() : ordinal);
 }
 
 TorchDeviceScope::TorchDeviceScope(int ordinal)

@@ -18,6 +18,9 @@ Arguments argumentsFrom(nb::handle objects);
 // The same, with the layouts and alignment of real, meta or fake tensors, but no memory.
 Arguments standInsFor(nb::handle objects);
 
+// Of a torch.device or its name; Tensor::kHost for the CPU.
+int ordinalOf(nb::handle device);
+
 // Makes a GPU PyTorch's current one.
 class TorchDeviceScope {
  public:
