@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import fx
 
+from .fallback import FallbackError
 from .options import parse_options
 from .program import Program
 from .tracing import compile_with_autograd, devices_of, has_plain_calls
-from .translator import FallbackError, translate
+from .translator import translate
 
 __all__ = ["FallbackError", "compile_graph"]
 

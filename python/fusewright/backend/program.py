@@ -33,6 +33,12 @@ class Script:
         self.frame.append(constant)
         return len(self.frame) - 1
 
+    def new_result_slot(self) -> int:
+        """For the output that the fusion has just gained."""
+        self.has_kernels = True
+        self.result_slots.append(self.new_slot())
+        return self.result_slots[-1]
+
 
 def _plan_releases(script: Script, kept: set[int]) -> list[int]:
     """Makes each step drop what it is the last to read. Gives what to drop as the plan starts."""

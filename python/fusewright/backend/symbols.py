@@ -50,7 +50,7 @@ class Symbols:
     def __init__(self) -> None:
         self.slots: dict[sympy.Symbol, int] = {}
         # What the fusion needs as scalar arguments.
-        self.integers: dict[sympy.Expr, tuple[fw.Expr, Operand]] = {}
+        self.arguments: dict[sympy.Expr, tuple[fw.Expr, Operand]] = {}
         self._exprs: dict[sympy.Expr, Size] = {}
 
     def knows(self, tree: Any) -> bool:
@@ -76,7 +76,7 @@ class Symbols:
     def integer(self, number: int | torch.SymInt) -> Size:
         return number if isinstance(number, int) else self._convert(number.node.expr)
 
-    def integers_of(self, numbers: Any) -> list[Size]:
+    def integers(self, numbers: Any) -> list[Size]:
         return [self.integer(number) for number in numbers]
 
     def _constant(self, tree: Any) -> Any:
@@ -128,6 +128,6 @@ class Symbols:
 
     def _argument(self, expr: sympy.Expr) -> fw.Expr:
         """A symbol, or an expression that the fusion cannot write, is computed here."""
-        symbol = fw.Expr.symbol(f"n{len(self.integers)}", signed=not expr.is_nonnegative)
-        self.integers[expr] = symbol, self._formula(_FramePrinter(self.slots).doprint(expr))
+        symbol = fw.Expr.symbol(f"n{len(self.arguments)}", signed=not expr.is_nonnegative)
+        self.arguments[expr] = symbol, self._formula(_FramePrinter(self.slots).doprint(expr))
         return symbol

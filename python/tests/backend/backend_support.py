@@ -1,12 +1,10 @@
 """Compiles for the GPU if there is one, and otherwise for the simulator. Eager is the judge."""
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
-needs_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
 INF, NAN = float("inf"), float("nan")
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}

@@ -24,11 +24,11 @@ VIEWS = {
 WINDOWS = {
     "diagonal": lambda x: x.diagonal(1, 2, 0),
     "unfold": lambda x: x.unfold(2, 3, 2),
-    "as_strided": lambda x: x.contiguous().neg().as_strided((3, 4), (5, 2), 1),
+    "as_strided": lambda x: x.flip(0).contiguous().as_strided((3, 4), (5, 2), 1),
 }
 COPIES = {
     "cat": lambda x: torch.cat([x, x[:, :0], x[:, :2] * 2], 1),
-    "stack": lambda x: torch.stack([x, -x], -1),
+    "stack": lambda x: torch.stack([x, x.flip(1)], -1),
     "pad": lambda x: F.pad(x, (1, -2, 0, 3), value=7),
     "flip": lambda x: x.flip(0, 2),
     "repeat": lambda x: x.repeat(2, 1, 3, 1),
@@ -36,8 +36,8 @@ COPIES = {
     "flat roll": lambda x: x.roll(5),
     "tril": lambda x: x.tril(-1),
     "triu": lambda x: x.triu(2),
-    "slice_scatter": lambda x: x.slice_scatter(-x[:, :2], 1, 1, 4, 2),
-    "select_scatter": lambda x: x.select_scatter(-x[:, :, 0], 2, -2),
+    "slice_scatter": lambda x: x.slice_scatter(x[:, 3:5], 1, 1, 4, 2),
+    "select_scatter": lambda x: x.select_scatter(x[:, :, 0], 2, -2),
 }
 
 
@@ -87,7 +87,7 @@ def test_views_alone_cost_no_kernel():
 
 def test_views_between_products_cost_no_kernel():
     def fn(x, w):
-        return F.dropout((x @ w).view(6, 4).t()[1:], 0.0) @ w.t()[:6]
+        return F.dropout(x @ w, 0.0).view(6, 4).t()[1:] @ w.t()[:6]
 
     assert fw.explain(fn, normal(3, 5), normal(5, 8)).kernels == []
     check(fn, (normal(3, 5), normal(5, 8)), fallback="aten")

@@ -54,7 +54,7 @@ REAL_ONLY = {
     **named(torch, "hypot logaddexp pow sub xlogy"),
     "addcdiv": lambda a, b: torch.addcdiv(a, a, b, value=2),
     "frac": lambda a, b: a.frac(),
-    "inverse root": lambda a, b: a**-0.5,
+    "inverse root": lambda a, b: a.abs() ** -0.5,
     "inverse square": lambda a, b: a**-2,
     "number to a power": lambda a, b: 2**a,
     "by a number": lambda a, b: a / 3,

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import DEVICE, INF, NAN, check, compiled, integers, needs_gpu, normal, tensor
+from backend_support import DEVICE, INF, NAN, check, compiled, integers, normal, tensor
 
 pytestmark = pytest.mark.parametrize("dynamic", [None, True], ids=["static", "dynamic"])
 
@@ -147,7 +147,7 @@ def test_graphs_whose_expansion_is_exponential(dynamic):
     check(fn, (normal(5, 32), tensor([-1.0, 0.9, 1.1])), dynamic=dynamic)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_more_elements_than_32_bits_count(dynamic):
     fn = compiled(lambda a, b: a[:, None] + b, dynamic=dynamic)
     for n in (5, 46400):
@@ -155,7 +155,7 @@ def test_more_elements_than_32_bits_count(dynamic):
         assert torch.equal(fn(a, b), a[:, None] + b)
 
 
-@needs_gpu
+@pytest.mark.gpu
 def test_more_tiles_and_long_rows_than_a_grid_axis_holds(dynamic):
     tall = integers(0, 99, 2**22 + 70, 17, dtype=torch.int8)
     check(lambda x: x.t().contiguous(), (tall,), dynamic=dynamic)

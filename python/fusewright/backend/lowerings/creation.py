@@ -110,7 +110,7 @@ def dropout(op: Op, x: Tensor, p: Any, train: bool | None) -> tuple[Tensor, Tens
     if op.dtype not in REALS:
         raise Unsupported
     if train is False:
-        return fw.set(x), fw.ones(op.sizes, fw.DataType.Bool)
+        return x, fw.ones(op.sizes, fw.DataType.Bool)
     kept = fw.ge(_words(op), round(constant(p) * 2**32))
     return dropout_backward(op, x, kept, 0.0 if p == 1 else 1 / (1 - p)), kept
 

@@ -99,7 +99,7 @@ def slice_scatter(
     op: Op, x: Tensor, source: Tensor, axis: int = 0, _: Any = None, __: Any = None, step: Any = 1
 ) -> Tensor:
     if is_empty(op.fake_argument(1)):
-        return fw.set(x)
+        return x
     if all_equal(op.fake_argument(1).shape, op.fake.shape):
         return fw.cast_op(op.dtype, source)
     start = position(op, op.fake_argument(3), op.fake.shape[axis])
@@ -139,7 +139,7 @@ def as_strided_scatter(op: Op, _: Any, source: Tensor, *__: Any) -> Tensor:
     )
     if not replaces_all:
         raise Unsupported
-    own_strides = op.symbols.integers_of(whole.stride())
+    own_strides = op.symbols.integers(whole.stride())
     return fw.as_strided(fw.permute(source, order), op.sizes, own_strides, 0)
 
 

@@ -115,8 +115,8 @@ def batch_norm_in_eval(
         scale = fw.mul(invstd, _per_channel(weight, x))
     centred = fw.sub(widen(x), _per_channel(mean, x))
     if bias is None:
-        return fw.mul(centred, scale), fw.set(mean), invstd
-    return fw.fma(centred, scale, _per_channel(bias, x)), fw.set(mean), invstd
+        return fw.mul(centred, scale), mean, invstd
+    return fw.fma(centred, scale, _per_channel(bias, x)), mean, invstd
 
 
 @lowering(aten._native_batch_norm_legit.no_stats)
@@ -143,7 +143,7 @@ def batch_norm(
 ) -> tuple[Maybe, ...]:
     if not training:
         results = batch_norm_in_eval(op, x, weight, bias, old_mean, old_variance, momentum, eps)
-        return *results, fw.set(old_mean), fw.set(old_variance)
+        return *results, old_mean, old_variance
     output, mean, invstd = batch_norm_without_history(op, x, weight, bias, True, momentum, eps)
     # Recovering the variance spares a reduction. Its error is a rounding of variance + eps, and
     # only that sum is ever used.

@@ -72,6 +72,7 @@ def rsub(op: Op, a: Any, b: Any, alpha: Any = 1) -> Tensor:
     return sub(op, b, a, alpha)
 
 
+@lowering(aten.true_divide.Tensor)
 @lowering(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def div(op: Op, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     a, b = op.promoted(a), op.promoted(b)

@@ -14,6 +14,7 @@ from ..symbols import Size
 
 if TYPE_CHECKING:
     from ..translator import Translator
+    from ..values import Value
 
 Tensor = fw.TensorView
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -54,18 +55,18 @@ class Op:
         self.symbols = translator.symbols
         self.node = node
         self.fake = fake_of(node)
-        self._first = self.fake if isinstance(self.fake, torch.Tensor) else None
-        if self._first is None:
-            self._first = next(each for each in self.fake if each is not None)
+        results = self.fake if isinstance(self.fake, list | tuple) else [self.fake]
+        self._first: torch.Tensor = next(each for each in results if each is not None)
+        self._taken: set[str] = set()  # the tensors that stand for its operands or its results
 
     @property
     def dtype(self) -> fw.DataType:
         """Of the first result."""
-        return DTYPES[self._first.dtype]  # type: ignore[union-attr]
+        return DTYPES[self._first.dtype]
 
     @property
     def sizes(self) -> list[Size]:
-        return self.symbols.sizes(self._first.shape)  # type: ignore[union-attr]
+        return self.symbols.sizes(self._first.shape)
 
     def fake_argument(self, position: int, default: Any = None) -> Any:
         args = self.node.args
@@ -74,9 +75,17 @@ class Op:
     def sizes_of(self, position: int) -> list[Size]:
         return self.symbols.sizes(self.fake_argument(position).shape)
 
+    def root_of(self, position: int) -> "Value":
+        """The owner of an argument's memory."""
+        argument = self.node.args[position]
+        assert isinstance(argument, fx.Node)
+        return self.translator.values[argument].root
+
     def store_argument(self, position: int) -> None:
         """For one that is read many times over, and so is better not computed each time."""
-        self.translator.store(self.node.args[position])  # type: ignore[arg-type]
+        root = self.root_of(position)
+        if root.slot is None:
+            self.translator.fusion.cut_after(root.symbolic)
 
     def wide(self, x: Any) -> Any:
         """In the type that the result is computed in."""
@@ -91,12 +100,21 @@ class Op:
     def translated(self, argument: Any) -> Any:
         def leaf(each: Any) -> Any:
             if isinstance(each, fx.Node):
-                return self.translator.symbolic(each)
+                symbolic = self.translator.values[each].symbolic
+                if isinstance(symbolic, Tensor):
+                    self._taken.add(symbolic.name)
+                return symbolic
             if isinstance(each, complex) or (isinstance(each, int) and each >= 2**63):
                 raise Unsupported
             return each
 
         return map_aggregate(argument, leaf)
+
+    def as_own(self, tensor: Tensor) -> Tensor:
+        """A result has memory of its own, even if it equals an operand."""
+        tensor = fw.set(tensor) if tensor.name in self._taken else tensor
+        self._taken.add(tensor.name)
+        return tensor
 
     @staticmethod
     def fit(tensor: Tensor, dtype: fw.DataType, sizes: list[Size]) -> Tensor:

@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 import fusewright as fw
 
-from ..fakes import dense_order, hint_of
+from ..fakes import dense_order
 from ..symbols import Size
-from .registry import VIEWS, Op, Tensor, Unsupported, view
+from .registry import Op, Tensor, Unsupported, view
 
 aten = torch.ops.aten
 
@@ -27,10 +27,11 @@ def position(op: Op, index: Any, size: Any) -> Size:
     """Where a Python slice that starts at `index` begins. Both are traced numbers."""
     if index is None:
         return 0
-    if not op.symbols.knows(index):
+    # Tracing has guarded on the sign, unless it depends on data.
+    is_from_end = guard_or_false(index < 0)
+    if not op.symbols.knows(index) or not (is_from_end or guard_or_false(index >= 0)):
         raise Unsupported
-    # Tracing has guarded on the sign.
-    index = index + size if index < 0 else index
+    index = index + size if is_from_end else index
     result = op.symbols.integer(index)
     if not statically_known_true(index >= 0):
         result = fw.max_of(result, 0)
@@ -43,19 +44,18 @@ def row_major_strides(sizes: list[Size]) -> list[Size]:
     return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]  # type: ignore[type-var]
 
 
-def as_strided_order(base: torch.Tensor, strided: torch.Tensor) -> list[int]:
-    """The order of the base's axes in memory, if the view reads only the base's own elements."""
-    order = dense_order(base.shape, base.stride())
-    first = hint_of(strided.storage_offset()) - hint_of(base.storage_offset())
-    steps = zip(strided.shape, strided.stride(), strict=True)
-    last = first + sum((hint_of(size) - 1) * hint_of(stride) for size, stride in steps)
-    if order is None or first < 0 or last >= hint_of(base.numel()):
+@view(aten.as_strided.default, unread=(0, 1, 2, 3))
+def as_strided(op: Op, *_: Any) -> Tensor:
+    """It reads its base's memory, which a kernel can if the base fills that and holds the view."""
+    base, fake = op.root_of(0), op.fake
+    order = dense_order(base.fake.shape, base.fake.stride())
+    first = fake.storage_offset() - base.fake.storage_offset()
+    steps = zip(fake.shape, fake.stride(), strict=True)
+    last = first + sum((size - 1) * stride for size, stride in steps)
+    if order is None or not (guard_or_false(first >= 0) and guard_or_false(last < base.fake.numel())):
         raise Unsupported
-    return order
-
-
-# It reads memory rather than its operand, so the translator defines it.
-VIEWS[aten.as_strided.default] = None  # type: ignore[assignment]
+    strides, offset = op.symbols.integers(fake.stride()), op.symbols.integer(first)
+    return fw.as_strided(fw.permute(base.symbolic, order), op.sizes, strides, offset)
 
 
 @view(

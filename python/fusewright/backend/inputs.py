@@ -1,0 +1,118 @@
+"""What is known before the plan starts. It becomes an input of the fusion if a kernel reads it."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import fusewright as fw
+
+from .fakes import DTYPES
+from .program import Script
+from .steps import Operand, Result, Slot, Step, as_operand, in_layout
+from .symbols import SYMBOLIC, Symbols, bare_symbol
+from .values import Placement, Value, is_number
+
+_NUMBER_TYPES = {int: fw.DataType.Int64, float: fw.DataType.Double, bool: fw.DataType.Bool}
+
+
+class Inputs:
+    def __init__(self, script: Script, symbols: Symbols, placement: Placement) -> None:
+        self._script = script
+        self._symbols = symbols
+        self._placement = placement
+        self._defined: list[tuple[int, Any]] = []  # a slot, and the fusion's input for it
+        self._bound: set[Any] = set()  # the symbols that input tensors' sizes give
+
+    def placeholders(self, fakes: list[Any]) -> list[Value]:
+        self._script.input_count = len(fakes)
+        slots = [self._script.new_slot() for _ in fakes]
+        known = self._symbols.slots
+        for slot, fake in zip(slots, fakes, strict=True):
+            if (symbol := bare_symbol(fake)) is not None:
+                known.setdefault(symbol, slot)
+        for slot, fake in zip(slots, fakes, strict=True):
+            if not isinstance(fake, torch.Tensor) or fake.layout != torch.strided:
+                continue
+            for query in (torch.Tensor.size, torch.Tensor.stride):
+                for axis, number in enumerate(query(fake)):
+                    if (symbol := bare_symbol(number)) is not None and symbol not in known:
+                        known[symbol] = self.step(query, (Slot(slot), axis))
+        return list(map(self.value, fakes, slots))
+
+    def step(self, target: Callable[..., Any], args: Any, kwargs: Any = None) -> int:
+        """Runs ahead of the plan. Gives the slot of its result."""
+        slot = self._script.new_slot()
+        step = Step(target, as_operand(args), as_operand(kwargs or {}), [Result(None, slot)])
+        self._script.before.append(step)
+        return slot
+
+    def restore_layout(self, value: Value) -> None:
+        assert value.slot is not None
+        layout = [self._symbols.operand(each) for each in (value.fake.shape, value.fake.stride())]
+        args = as_operand((Slot(value.slot), *layout))
+        self._script.before.append(Step(in_layout, args, as_operand({}), [Result(None, value.slot)]))
+
+    def value(self, fake: Any, slot: int) -> Value:
+        value = Value(fake, slot, is_early=True)
+        if self._placement.is_ours(fake):
+            value.define = lambda: self._tensor(slot, fake)
+        elif self._placement.is_host_scalar(fake):
+            value.define = lambda: self._host_scalar(slot, DTYPES[fake.dtype])
+        elif is_number(fake):
+            value.define = lambda: self.number(fake, Slot(slot))
+        return value
+
+    def number(self, fake: Any, operand: Operand) -> Any:
+        """A constant, an Expr or a Scalar."""
+        if not isinstance(fake, SYMBOLIC):
+            return fake
+        if isinstance(fake, torch.SymInt) and self._symbols.knows(fake):
+            return self._symbols.integer(fake)
+        if fake.node.expr.is_number:
+            return fake.node.pytype(fake.node.expr)
+        kind = fake.node.pytype
+        return self._scalar(self.step(kind, (operand,)), _NUMBER_TYPES[kind])
+
+    @functools.cached_property
+    def seed(self) -> fw.TensorView:
+        """Drawn on the device, so that each replay of a CUDA graph draws another."""
+        settings = {"dtype": torch.int64, "device": self._placement.device}
+        slot = self.step(torch.randint, (-(2**63), 2**63 - 1, ()), settings)
+        return self._define(slot, fw.DataType.Int64, [], [])
+
+    def finish(self) -> None:
+        for slot, symbolic in sorted(self._defined, key=operator.itemgetter(0)):
+            self._script.fusion.add_input(symbolic)
+            self._script.arguments.append(Slot(slot))
+        for expr, (symbol, operand) in self._symbols.arguments.items():
+            if expr not in self._bound:
+                self._script.fusion.add_input(symbol)
+                self._script.arguments.append(operand)
+
+    def _tensor(self, slot: int, fake: torch.Tensor) -> fw.TensorView:
+        sizes, strides = self._symbols.sizes(fake.shape), self._symbols.integers(fake.stride())
+        self._bound |= {
+            bare_symbol(traced)
+            for traced, size in zip(fake.shape, sizes, strict=True)
+            if not isinstance(size, int)
+        }
+        return self._define(slot, DTYPES[fake.dtype], sizes, strides)
+
+    def _define(
+        self, slot: int, dtype: fw.DataType, sizes: list[Any], strides: list[Any]
+    ) -> fw.TensorView:
+        tensor = self._script.fusion.define_input(sizes, dtype, strides)
+        self._defined.append((slot, tensor))
+        self._script.has_tensor_argument = True
+        return tensor
+
+    def _host_scalar(self, slot: int, dtype: fw.DataType) -> fw.TensorView:
+        return fw.full([], self._scalar(self.step(torch.Tensor.item, (Slot(slot),)), dtype), dtype)
+
+    def _scalar(self, slot: int, dtype: fw.DataType) -> fw.Scalar:
+        scalar = fw.make_scalar(dtype)
+        self._defined.append((slot, scalar))
+        return scalar

@@ -1,0 +1,58 @@
+"""What a node of the graph stands for during translation, and where it can live."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .fakes import is_plain
+from .lowerings import Unsupported
+from .symbols import SYMBOLIC, Symbols
+
+
+@dataclass(eq=False)
+class Value:
+    fake: Any
+    slot: int | None = None  # in the frame; None for a view, and for what only the plan has
+    # How kernels read it, if they can. It is called at most once, and only if one does.
+    define: Callable[[], Any] | None = None
+    base: "Value | None" = None  # the owner of a view's memory
+    parts: "list[Value] | None" = None  # of an operation with several results
+    is_early: bool = False  # known before the plan starts
+    is_late: bool = False  # known only after it ends
+    is_written_by_plan: bool = False  # though it has a slot; the plan must then see every read
+
+    @functools.cached_property
+    def symbolic(self) -> Any:
+        if self.define is None:
+            raise Unsupported
+        return self.define()
+
+    @property
+    def root(self) -> "Value":
+        return self.base or self
+
+
+def is_number(fake: Any) -> bool:
+    return isinstance(fake, (*SYMBOLIC, int, float))
+
+
+class Placement:
+    def __init__(self, device: torch.device, symbols: Symbols) -> None:
+        self.device = device
+        self._symbols = symbols
+
+    def is_ours(self, fake: Any) -> bool:
+        """Whether a plan can hold it."""
+        return (
+            is_plain(fake)
+            and fake.device == self.device
+            and self._symbols.knows(fake)
+            and not self.is_host_scalar(fake)
+        )
+
+    def is_host_scalar(self, fake: Any) -> bool:
+        """Such a tensor may meet those of a GPU. A float argument arrives as one."""
+        return is_plain(fake) and fake.dim() == 0 and fake.is_cpu and self.device.type != "cpu"

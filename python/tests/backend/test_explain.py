@@ -1,0 +1,82 @@
+"""`fusewright.explain`, which needs no GPU."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import fusewright as fw
+
+
+def meta(*sizes, dtype=torch.bfloat16, **settings):
+    return torch.empty(sizes, dtype=dtype, device="meta", **settings)
+
+
+def layer(x, w):
+    return (x @ w).softmax(-1)
+
+
+def test_a_report_describes_kernels_and_fallbacks():
+    report = fw.explain(layer, meta(4096, 64), meta(64, 8192))
+    (kernel,) = report.kernels
+    assert "__global__" in kernel.source and "normalization" in kernel.scheduler
+    assert kernel.shared_bytes == kernel.plan.shared_bytes > 0
+    assert kernel.barriers == kernel.plan.barriers > 0
+    assert report.fallback_ops == ["aten.mm.default"]
+    assert str(report).startswith("1 kernel for h100, and 1 call to ATen")
+    assert kernel.scheduler in str(report) and "aten.mm.default" in str(report)
+
+
+def test_targets_go_by_name_or_architecture():
+    x = meta(2048, 60000)
+    reports = [fw.explain(F.softmax, x, dim=1, target=name) for name in ("a100", "sm_86")]
+    assert reports[0].kernels[0].shared_bytes <= fw.Target.named("a100").shared_bytes_per_block
+    assert reports[1].kernels[0].shared_bytes <= fw.Target.named("sm_86").shared_bytes_per_block
+    assert [report.target for report in reports] == [fw.Target.named(n).name for n in ("a100", "sm_86")]
+    with pytest.raises(fw.Error, match="a100"):
+        fw.explain(torch.sin, x, target="voodoo")
+
+
+def test_a_report_saves_as_a_page_and_shows_in_a_notebook(tmp_path):
+    report = fw.explain(layer, torch.randn(3, 4), torch.randn(4, 5))
+    report.graphs[0].fallback_ops.append("<script>alert(1)</script>")
+    report.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.startswith("<!DOCTYPE html>") and report._repr_html_() in page
+    assert "__global__" in page and "<script>" not in page
+
+
+def test_the_backward_is_covered_on_request():
+    def loss(logits, target):
+        return F.cross_entropy(logits.float(), target)
+
+    args = meta(512, 50257, requires_grad=True), meta(512, dtype=torch.int64)
+    assert [graph.kind for graph in fw.explain(loss, *args).graphs] == ["forward"]
+    report = fw.explain(loss, *args, backward=True)
+    assert [kernel.scheduler for kernel in report.graphs[1].kernels] == ["pointwise"]
+    assert report.fallback_ops == []
+
+
+def test_attention_is_one_call_as_on_a_gpu():
+    q = meta(2, 4, 128, 64)
+    report = fw.explain(F.scaled_dot_product_attention, q, q, q, is_causal=True)
+    assert report.kernels == [] and "flash_attention" in report.fallback_ops[0]
+
+
+def test_modules_and_graph_breaks():
+    class Broken(torch.nn.LayerNorm):
+        def forward(self, x):
+            y = super().forward(x)
+            torch._dynamo.graph_break()
+            return y.sum(0)
+
+    with torch.no_grad():
+        assert len(fw.explain(Broken(8), torch.randn(4, 8)).graphs) == 2
+
+
+def test_explaining_often_does_not_exhaust_the_recompile_limit():
+    def fn(x):
+        return x + 1
+
+    with torch._dynamo.config.patch(recompile_limit=2):
+        assert all(len(fw.explain(fn, meta(n)).kernels) == 1 for n in range(2, 6))
+        assert torch.compile(fn, backend="eager", fullgraph=True)(torch.ones(1)) == 2
