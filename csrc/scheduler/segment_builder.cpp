@@ -140,7 +140,7 @@ class Builder {
     for (const auto& [known, node] : obtained_[tensor]) {
       if (known == place) return node;
     }
-    const Provision provision = tensor->isGiven() ? Provision::Load : provision_(tensor);
+    const Provision provision = tensor->isFusionInput() ? Provision::Load : provision_(tensor);
     if (provision == Provision::Impossible || has_failed_) return fail();
     const NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
 

@@ -145,7 +145,7 @@ class Segmenter {
     const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
     if (is_earlier && (is_total || isStored(tensor) || (may_store_more && isWorthStoring(tensor))))
       return Provision::Load;
-    if (boundaries_.contains(tensor)) return Provision::Impossible;
+    if (tensor->isGiven() || boundaries_.contains(tensor)) return Provision::Impossible;
     return Provision::Compute;
   }
 

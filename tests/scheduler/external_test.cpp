@@ -31,6 +31,17 @@ TEST_F(ExternalSteps, KernelsThatShareAnInputStayOnTheirSides) {
   EXPECT_THAT(plan().steps[2].released, Contains(0));
 }
 
+TEST_F(ExternalSteps, NoKernelBeforeACallRecomputesFromItsResult) {
+  TensorView* x = counting({4, 6});
+  TensorView* half = counting({2, 6});
+  fusion.addOutput(neg(half));
+  TensorView* total = add(add(call(0, x), call(1, x)), call(2, x));
+  fusion.addOutput(neg(total));
+  fusion.addOutput(add(slice(total, {{0, 2}}), half));
+  EXPECT_THAT(schedulers(), ElementsAre("pointwise", "external", "external", "external",
+                                        "pointwise", "pointwise"));
+}
+
 TEST_F(ExternalSteps, AResultIsAnOutputWithoutACopy) {
   fusion.addOutput(call(0, counting({4, 6})));
   EXPECT_THAT(schedulers(), ElementsAre("external"));

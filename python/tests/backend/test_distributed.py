@@ -14,16 +14,16 @@ from torch.distributed import _functional_collectives as collectives
 
 def network():
     torch.manual_seed(0)
-    layers = nn.Linear(8, 64), nn.LayerNorm(64), nn.GELU(), nn.Linear(64, 64), nn.SiLU()
-    return nn.Sequential(*layers, nn.Linear(64, 4), nn.LogSoftmax(1))
+    layers = nn.Linear(8, 600), nn.LayerNorm(600), nn.GELU(), nn.Linear(600, 600), nn.SiLU()
+    return nn.Sequential(*layers, nn.Linear(600, 4), nn.LogSoftmax(1))
 
 
 def data_parallel(rank):
     options = {"simulate": True}
     batches = [torch.randn(6, 8, generator=torch.Generator().manual_seed(n)) for n in range(2)]
     ours, theirs = network(), network()
-    # Small buckets make Dynamo split the graph, as it does a large model's.
-    shared = nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=0.002)
+    # Dynamo splits the graph where the buckets end.
+    shared = nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=1)
     torch.compile(shared, backend="fusewright", options=options)(batches[rank])[:, 0].mean().backward()
     theirs(torch.cat(batches))[:, 0].mean().backward()
     torch.testing.assert_close([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
