@@ -91,6 +91,7 @@ template <>
 struct nanobind::detail::type_caster<fusewright::TensorView>
     : type_caster_base<fusewright::TensorView> {
   // Within a list, nanobind would make None a null pointer.
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): casters are matched statically
   bool from_python(handle object, uint32_t flags, cleanup_list* cleanup) noexcept {
     return !object.is_none() && type_caster_base::from_python(object, flags, cleanup);
   }

@@ -8,6 +8,11 @@ namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+// For work without the GIL, during which another thread may change the original.
+std::unique_ptr<const Fusion> snapshotOf(const Fusion& fusion) {
+  return std::make_unique<Fusion>(fusion);
+}
+
 // The positions of the inputs that a fusion overwrites.
 class UpdatedInputs {
  public:
@@ -116,14 +121,14 @@ class ByHand {
  public:
   void compile(const Fusion& original, const nb::args& arguments,
                const std::optional<LowerOptions>& chosen, bool simulate) {
-    const Fusion fusion = original;
+    const std::unique_ptr<const Fusion> fusion = snapshotOf(original);
     const LowerOptions options = chosen.value_or(LowerOptions{});
-    auto fresh = std::make_shared<Bound<KernelExecutor>>(KernelExecutor(), UpdatedInputs(fusion));
+    auto fresh = std::make_shared<Bound<KernelExecutor>>(KernelExecutor(), UpdatedInputs(*fusion));
     const Call call(arguments, {.simulate = simulate});
     if (const nb::gil_scoped_release release; call.arguments().empty()) {
-      fresh->executor.compile(fusion, options);
+      fresh->executor.compile(*fusion, options);
     } else {
-      fresh->executor.compile(fusion, call.arguments(), options, call.options());
+      fresh->executor.compile(*fusion, call.arguments(), options, call.options());
     }
     compiled_ = std::move(fresh);
   }
@@ -163,7 +168,7 @@ void bindByHand(nb::module_& m) {
 
 void validate(const Fusion& original, const nb::args& objects, nb::handle outputs,
               const std::optional<LowerOptions>& options) {
-  const Fusion fusion = original;
+  const std::unique_ptr<const Fusion> fusion = snapshotOf(original);
   const Call call(objects, {});
   std::optional<std::vector<Tensor>> given;
   if (!outputs.is_none()) {
@@ -173,12 +178,12 @@ void validate(const Fusion& original, const nb::args& objects, nb::handle output
   }
   const nb::gil_scoped_release release;
   if (given) {
-    testValidate(fusion, *given, call.arguments());
+    testValidate(*fusion, *given, call.arguments());
     return;
   }
   // It runs on the default stream, which does not wait for PyTorch's.
   if (call.options().stream != nullptr) synchronize();
-  testValidate(fusion, call.arguments(), options.value_or(LowerOptions{}));
+  testValidate(*fusion, call.arguments(), options.value_or(LowerOptions{}));
 }
 
 }  // namespace
