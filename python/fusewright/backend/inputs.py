@@ -11,7 +11,7 @@ import fusewright as fw
 
 from .fakes import DTYPES
 from .program import Script
-from .steps import Operand, Result, Slot, Step, as_operand, in_layout
+from .steps import Result, Slot, Step, as_operand, in_layout
 from .symbols import SYMBOLIC, Symbols, bare_symbol
 from .values import Placement, Value, is_number
 
@@ -62,11 +62,11 @@ class Inputs:
         elif self._placement.is_host_scalar(fake):
             value.define = lambda: self._host_scalar(slot, DTYPES[fake.dtype])
         elif is_number(fake):
-            value.define = lambda: self.number(fake, Slot(slot))
+            value.define = lambda: self.number(fake, slot)
         return value
 
-    def number(self, fake: Any, operand: Operand) -> Any:
-        """A constant, an Expr or a Scalar."""
+    def number(self, fake: Any, slot: int | None = None) -> Any:
+        """A constant, an Expr or a Scalar. Without a slot, it must follow from the sizes."""
         if not isinstance(fake, SYMBOLIC):
             return fake
         if isinstance(fake, torch.SymInt) and self._symbols.knows(fake):
@@ -74,6 +74,7 @@ class Inputs:
         if fake.node.expr.is_number:
             return fake.node.pytype(fake.node.expr)
         kind = fake.node.pytype
+        operand = self._symbols.operand(fake) if slot is None else Slot(slot)
         return self._scalar(self.step(kind, (operand,)), _NUMBER_TYPES[kind])
 
     @functools.cached_property

@@ -40,8 +40,14 @@ class _FramePrinter(PythonPrinter):
         super().__init__()
         self._slots = slots
 
-    def _print_Symbol(self, symbol: sympy.Symbol) -> str:  # noqa: N802 (sympy names it)
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:
         return f"frame[{self._slots[symbol]}]"
+
+    def _print_Float(self, number: sympy.Float) -> str:
+        return repr(float(number))  # sympy would round it to 15 digits
+
+    def _print_Not(self, negation: sympy.Not) -> str:
+        return f"(not ({self.doprint(negation.args[0])}))"
 
 
 class Symbols:

@@ -67,7 +67,9 @@ def has_plain_calls(example_inputs: Sequence[Any], graph_inputs: int) -> bool:
     context = TracingContext.try_get()
     facts = context.fw_metadata if context is not None else None
     return (
-        facts is not None
+        context is not None
+        and not context.fakify_first_call  # as DistributedDataParallel asks
+        and facts is not None
         and len(example_inputs) == graph_inputs == len(facts.input_info)
         and all(isinstance(each, torch.Tensor | torch.SymInt | int) for each in example_inputs)
         and not any(map(is_traceable_wrapper_subclass, example_inputs))

@@ -4,7 +4,6 @@ A value enters the fusion only if a kernel reads or writes it. All others (a wei
 matrix product reads, a complex tensor, a size that depends on data) stay in the call's frame.
 """
 
-import functools
 import operator
 from typing import Any
 
@@ -85,8 +84,7 @@ class Translator:
             assert isinstance(node.args[1], int)
             return inputs[0].parts[node.args[1]]
         if is_number(fake) and self._follows_from_sizes(node):
-            number = functools.partial(self._inputs.number, fake, self.symbols.operand(fake))
-            return Value(fake, define=number, is_early=True)
+            return Value(fake, define=lambda: self._inputs.number(fake), is_early=True)
         if mutates(node) or any(value.is_late for value in inputs):
             return self._fallback.call(node, is_late=True)
         if self._is_host_work(node, inputs):

@@ -149,6 +149,22 @@ def test_updates_of_arguments_that_share_memory(second):
     assert_matches(ours, theirs)
 
 
+def test_the_backward_does_not_recompute_from_an_updated_buffer():
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count = torch.nn.Buffer(torch.ones(6, device=DEVICE))
+
+        def forward(self, x):
+            scale = self.count[1:] * 3
+            self.count.add_(1)
+            return x * scale * self.count[1:]
+
+    x = normal(5, grad=True)
+    compiled(Counting())(x).sum().backward()
+    assert x.grad.tolist() == [6] * 5
+
+
 def test_results_share_memory_only_where_eager_does():
     def fn(x):
         y = x + 1

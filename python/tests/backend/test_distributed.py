@@ -12,21 +12,37 @@ from torch import nn
 from torch.distributed import _functional_collectives as collectives
 
 
-def network():
-    torch.manual_seed(0)
-    layers = nn.Linear(8, 600), nn.LayerNorm(600), nn.GELU(), nn.Linear(600, 600), nn.SiLU()
-    return nn.Sequential(*layers, nn.Linear(600, 4), nn.LogSoftmax(1))
+class Block(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.linear, self.norm = nn.Linear(inputs, outputs), nn.LayerNorm(outputs)
+
+    def forward(self, x):
+        return nn.functional.gelu(self.norm(self.linear(x)))
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.blocks = nn.Sequential(Block(8, 600), Block(600, 600), Block(600, 32))
+
+    def forward(self, x):
+        return self.blocks(x).log_softmax(1)
 
 
 def data_parallel(rank):
     options = {"simulate": True}
     batches = [torch.randn(6, 8, generator=torch.Generator().manual_seed(n)) for n in range(2)]
-    ours, theirs = network(), network()
+    ours, theirs = Network(), Network()
     # Dynamo splits the graph where the buckets end.
     shared = nn.parallel.DistributedDataParallel(ours, bucket_cap_mb=1)
-    torch.compile(shared, backend="fusewright", options=options)(batches[rank])[:, 0].mean().backward()
+    run = torch.compile(shared, backend="fusewright", options=options)
+    run(batches[rank])[:, 0].mean().backward()
     theirs(torch.cat(batches))[:, 0].mean().backward()
     torch.testing.assert_close([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+    with torch.no_grad():
+        torch.testing.assert_close(run(batches[0]), theirs(batches[0]), rtol=1e-4, atol=1e-4)
 
     def averaged(x):
         return collectives.all_reduce(x.sin(), "sum", dist.group.WORLD) / 2
@@ -38,10 +54,9 @@ def data_parallel(rank):
 def fully_sharded(rank):
     from torch.distributed.fsdp import fully_shard
 
-    theirs = network().cuda()
+    theirs = Network().cuda()
     ours = copy.deepcopy(theirs)
-    ours = nn.Sequential(ours[:3], ours[3:])
-    for block in ours:
+    for block in ours.blocks:
         block.compile(backend="fusewright")
         fully_shard(block)
     fully_shard(ours)
@@ -91,7 +106,7 @@ def main(scenario, backend, store, count, rank):
     dist.init_process_group(backend, f"file://{store}", world_size=int(count), rank=int(rank))
     globals()[scenario](int(rank))
     dist.destroy_process_group()
-    assert sum(program.script.has_kernels for program in programs) >= 2, "nothing was generated"
+    assert sum(program.script.has_kernels for program in programs) >= 4, "too little was generated"
 
 
 if __name__ == "__main__":

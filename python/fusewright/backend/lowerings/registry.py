@@ -23,7 +23,7 @@ HALVES = (fw.DataType.Half, fw.DataType.BFloat16)
 REALS = (*HALVES, fw.DataType.Float, fw.DataType.Double)
 
 
-class Unsupported(Exception):  # noqa: N818 (it is no error)
+class Unsupported(Exception):
     """This use of an operation is left to ATen. It never stands for a failure of the compiler."""
 
 
