@@ -18,7 +18,7 @@ Expr userSymbol(const std::string& name, bool is_signed) {
                       is_signed ? Expr::Role::Integer : Expr::Role::Size);
 }
 
-const Expr& divisor(const Expr& expr) {
+Expr divisor(const Expr& expr) {
   FW_CHECK(expr.asConstant().value_or(1) > 0, "a divisor must be positive, but is ", expr);
   return expr;
 }
