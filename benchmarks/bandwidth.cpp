@@ -1,9 +1,14 @@
 // Memory-bound workloads in bfloat16, with symbolic sizes, through the automatic schedulers.
 // `floor_share` is the time to read each input and write each output once, at the rate of a device
 // copy timed in the same run, over the time taken.
+//
+// Arguments such as softmax/4096x1023 take the place of the usual list.
 
 #include <benchmark/benchmark.h>
 #include <fusewright.h>
+#include <iostream>
+#include <span>
+#include <sstream>
 
 #include "support/gpu_timer.h"
 
@@ -25,7 +30,7 @@ class Inputs {
   TensorView* tensor(const Shape& sizes, DataType dtype = DataType::BFloat16) {
     makers_.emplace_back([=] { return GpuTimer::instance().random(sizes, dtype); });
     Shape declared = sizes;
-    for (int64_t& size : declared) size = size == 1 ? 1 : -1;
+    for (int64_t& size : declared) size = size == 1 ? size : -1;
     return added(makeContigConcreteTensor(declared, dtype));
   }
 
@@ -188,6 +193,21 @@ std::vector<Workload> workloads() {
           {"rms_norm_backward", rmsNormGradients, {8192, 8192}}};
 }
 
+std::optional<Workload> parse(const std::string& text) {
+  std::istringstream stream(text);
+  std::string name;
+  std::getline(stream, name, '/');
+  for (Workload workload : workloads()) {
+    if (workload.name != name) continue;
+    for (int64_t& size : workload.sizes) {
+      if (!(stream >> size) || size < 1) return std::nullopt;
+      stream.ignore();
+    }
+    return workload;
+  }
+  return std::nullopt;
+}
+
 std::string schedulersOf(const ExecutionPlan& plan) {
   std::string text;
   for (const ExecutionPlan::Step& step : plan.steps) {
@@ -242,9 +262,18 @@ void enlist(const std::string& name, const std::function<void(benchmark::State&)
 int main(int argc, char** argv) {
   using namespace fusewright;
   benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 1;
+  std::vector<Workload> chosen;
+  for (const char* argument : std::span(argv + 1, argv + argc)) {
+    const std::optional<Workload> workload = parse(argument);
+    if (!workload) {
+      std::cerr << "'" << argument
+                << "' is not a workload with its sizes, such as softmax/4096x1023\n";
+      return 1;
+    }
+    chosen.push_back(*workload);
+  }
   enlist("copy_moving_1GB", deviceCopy);
-  for (const Workload& workload : workloads()) {
+  for (const Workload& workload : chosen.empty() ? workloads() : chosen) {
     std::string name = workload.name;
     for (size_t axis = 0; axis < workload.sizes.size(); ++axis) {
       name += str(axis == 0 ? "/" : "x", workload.sizes[axis]);

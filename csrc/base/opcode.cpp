@@ -26,7 +26,8 @@ Number extreme(DataType type, bool highest) {
 const OpcodeInfo& info(Opcode opcode) { return kOpcodes.at(static_cast<size_t>(opcode)); }
 
 std::string toString(Combiner combiner) {
-  constexpr std::array kNames = {"sum", "prod", "max", "min", "welford", "argmax", "argmin"};
+  constexpr std::array kNames = {"sum",     "prod",   "max",    "min",
+                                 "welford", "maxsum", "argmax", "argmin"};
   return kNames.at(static_cast<size_t>(combiner));
 }
 
@@ -35,6 +36,8 @@ Number identityOf(Combiner combiner, size_t component, DataType type) {
     case Combiner::Product: return castNumber(int64_t{1}, type);
     case Combiner::Max:
     case Combiner::ArgMax: return extreme(type, component == 1);
+    case Combiner::MaxSum: return component == 0 ? extreme(type, false) : Number(0.0);
+
     case Combiner::Min:
     case Combiner::ArgMin: return extreme(type, true);
     default: return castNumber(int64_t{0}, type);

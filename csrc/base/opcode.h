@@ -43,7 +43,8 @@ enum class Combiner : uint8_t {
   Product,
   Max,
   Min,
-  Welford,  // (mean, sum of squared deviations, int64 count)
+  Welford,  // (mean, sum of squared deviations, count)
+  MaxSum,   // (max, sum of exp(x - max)); the sum is 0 where the max is -infinity
   ArgMax,   // (value, int64 position): NaN wins, and the lowest position breaks a tie
   ArgMin,
 };

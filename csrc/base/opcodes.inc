@@ -44,6 +44,11 @@ FW_ROUNDING(Round, round, rint)
 
 FW_MATH(Exp, exp)
 FW_APPROXIMATE(Exp, float r; asm("ex2.approx.f32 %0, %1;" : "=f"(r) : "f"(a * 1.44269504f)); return r;)
+// For terms of a sum that holds a 1: a subnormal result may become zero.
+FW_OPCODE(ExpFlushed, expFlushed, 1, Real, Smooth)
+FW_REAL(ExpFlushed, return exp(a);)
+FW_APPROXIMATE(ExpFlushed,
+               float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a * 1.44269504f)); return r;)
 FW_MATH(Exp2, exp2)
 FW_MATH(Expm1, expm1)
 FW_MATH(Log, log)

@@ -10,6 +10,8 @@ namespace fusewright {
 
 inline constexpr int64_t kWarpSize = 32;
 inline constexpr int64_t kMaxVectorBytes = 16;
+// The size that every GPU with clusters allows.
+inline constexpr int64_t kMaxClusterBlocks = 8;
 
 // The defaults describe an H100.
 struct Target {
@@ -30,6 +32,8 @@ struct Target {
 
   // By card ("a100", "a10", "l4", "h100", "h200") or architecture ("sm_86").
   static Target named(std::string_view name);
+
+  bool hasClusters() const { return architecture >= 90; }
 
   bool operator==(const Target&) const = default;
 };

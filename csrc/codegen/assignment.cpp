@@ -19,6 +19,7 @@ class AssignPrinter {
   void print(const kir::Assign& assign) {
     countUses(assign);
     for (const kir::Lookup& lookup : assign.lookups) printLookup(lookup);
+    if (assign.is_async) return storage_.copyAsync(assign.targets[0], assign.values[0]->access);
     if (assign.targets.size() == 1 && assign.targets[0].width > 1) {
       storage_.write(assign.targets[0], vector(*assign.values[0], assign.targets[0].width));
       return;
@@ -76,13 +77,25 @@ class AssignPrinter {
       case Kind::Parameter: return {scalarName(node.input, node.dtype)};
       case Kind::Index: return indices_.printValue(node.index);
       case Kind::Load: return load(node);
-      case Kind::Cast: return castCode(operands[0], node.operands[0]->dtype, node.dtype, prelude_);
+      case Kind::Cast: return cast(node, operands[0]);
       case Kind::Apply:
         return applyCode(node.opcode, operands, node.operands.back()->dtype, node.approximate,
                          prelude_);
       case Kind::Choose: return select(indices_.print(node.guard), operands[0], operands[1]);
     }
     FW_BUG("unknown kind of value");
+  }
+
+  Code cast(const ValueNode& node, const Code& operand) {
+    const ValueNode& from = *node.operands[0];
+    // Rounded into the high half of a word, a bfloat16 is a float already.
+    if (node.dtype == DataType::Float && from.dtype == DataType::BFloat16 &&
+        from.kind == Kind::Cast && from.operands[0]->dtype == DataType::Float &&
+        uses_[&from] == 1) {
+      prelude_.use(Helper::RoundToBFloat16);
+      return {str("roundToBFloat16(", codes_.at(from.operands[0].get()).text, ")")};
+    }
+    return castCode(operand, from.dtype, node.dtype, prelude_);
   }
 
   Code load(const ValueNode& node) {

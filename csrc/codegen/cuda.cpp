@@ -44,7 +44,8 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
   }
   for (const Expr& symbol : kir::symbolsOf(kernel)) {
     const DataType dtype = indices.isScalarInput(symbol) ? DataType::Int64 : kernel.index_type;
-    parameters.push_back({.kind = ParameterKind::Symbol, .dtype = dtype, .symbol = symbol});
+    parameters.push_back(
+        {.kind = ParameterKind::Symbol, .dtype = dtype, .symbol = symbol, .name = symbol.name()});
   }
   if (kernel.isCooperative()) parameters.push_back({.kind = ParameterKind::GridBarrier});
   if (has_lookup) parameters.push_back({.kind = ParameterKind::Fault});
@@ -54,7 +55,9 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
 class KernelPrinter {
  public:
   explicit KernelPrinter(const kir::Kernel& kernel)
-      : kernel_(kernel), indices_(writer_, kernel.signature), storage_(kernel, writer_, indices_) {}
+      : kernel_(kernel),
+        indices_(writer_, kernel.signature, kernel.index_type),
+        storage_(kernel, writer_, indices_) {}
 
   CudaSource print() {
     CudaSource source{.entry = entryName(kernel_.name),
@@ -62,6 +65,8 @@ class KernelPrinter {
     declareLaunchIndices();
     storage_.declareShared();
     printBody(kernel_.body);
+    for (const auto& [name, value] : indices_.inverses())
+      source.parameters.push_back({.kind = ParameterKind::Symbol, .symbol = value, .name = name});
 
     const std::string function = heading(source);
     source.text = str("using Index = ", writer_.prelude.typeName(kernel_.index_type), ";\n",
@@ -82,6 +87,14 @@ class KernelPrinter {
     if (const auto threads = kernel_.threadsPerBlock().asConstant()) {
       text += str("__launch_bounds__(", *threads, ") ");
     }
+    if (kernel_.cluster) {
+      text += str("__cluster_dims__(",
+                  join(kBlockTypes, ", ",
+                       [&](ParallelType type) {
+                         return str(type == kernel_.cluster ? kernel_.blocksPerCluster() : 1);
+                       }),
+                  ") ");
+    }
     text += source.entry + "(\n";
     for (const CudaParameter& parameter : source.parameters) {
       const bool is_buffer = parameter.kind == ParameterKind::Buffer;
@@ -99,7 +112,7 @@ class KernelPrinter {
         return str(writer_.prelude.typeName(parameter.dtype), " ",
                    codegen::scalarName(parameter.id, parameter.dtype));
       case ParameterKind::Symbol:
-        return str(writer_.prelude.typeName(parameter.dtype), " ", parameter.symbol.name());
+        return str(writer_.prelude.typeName(parameter.dtype), " ", parameter.name);
       case ParameterKind::GridBarrier: return "unsigned* arrivals";
       case ParameterKind::Fault: return "unsigned* fault";
     }
@@ -200,11 +213,23 @@ class KernelPrinter {
     FW_BUG("lowering left a collective unexpanded");
   }
 
+  void printNode(const kir::AwaitCopies& wait, const kir::Stmt& /*stmt*/) {
+    writer_.prelude.use(Helper::CopyAsync);
+    writer_.line(str("awaitCopies<", wait.in_flight, ">();"));
+  }
+
+  void printNode(const kir::ClusterStart& start, const kir::Stmt& /*stmt*/) {
+    writer_.prelude.use(Helper::ClusterSync);
+    writer_.line(start.waits ? "clusterWait();  // until its blocks have all started"
+                             : "clusterArrive();");
+  }
+
   void printNode(const kir::Sync& sync, const kir::Stmt& /*stmt*/) {
-    const bool is_grid = sync.scope == kir::SyncScope::Grid;
-    if (is_grid) writer_.prelude.use(Helper::GridSync);
-    writer_.line(str(is_grid ? "gridSync(arrivals);" : "__syncthreads();",
-                     sync.reason.empty() ? "" : "  // ", codegen::escapeForComment(sync.reason)));
+    constexpr std::array kCalls = {"__syncthreads();", "clusterSync();", "gridSync(arrivals);"};
+    if (sync.scope == kir::SyncScope::Cluster) writer_.prelude.use(Helper::ClusterSync);
+    if (sync.scope == kir::SyncScope::Grid) writer_.prelude.use(Helper::GridSync);
+    writer_.line(str(kCalls.at(static_cast<size_t>(sync.scope)), sync.reason.empty() ? "" : "  // ",
+                     codegen::escapeForComment(sync.reason)));
   }
 
   const kir::Kernel& kernel_;

@@ -13,7 +13,7 @@ struct CudaParameter {
   enum class Kind : uint8_t {
     Buffer,       // the address of global buffer number `id`
     Scalar,       // real or bool input number `id`, as a `dtype`
-    Symbol,       // the value of `symbol`, as a `dtype`
+    Symbol,       // the value of the launch-time expression `symbol`, as a `dtype`
     GridBarrier,  // the address of a zeroed 32-bit word
     Fault,        // likewise; a Lookup that fails leaves its fault's number plus one there
   };
@@ -22,6 +22,7 @@ struct CudaParameter {
   size_t id = 0;
   DataType dtype = DataType::Int64;
   Expr symbol;
+  std::string name;  // of a Symbol
 };
 
 struct CudaSource {

@@ -281,3 +281,71 @@ __device__ inline void gridSync(unsigned* arrivals) {
   __syncthreads();
 }
 )")
+
+FW_HELPER(LoadUnaligned, R"(
+// 16 bytes from any element: the two aligned vectors that hold them, shifted together.
+template <int N, class T>
+__device__ Vector<T, N> loadUnaligned(const T* at) {
+  const unsigned skip = size_t(at) & 15;
+  const uint4* aligned = (const uint4*)((const char*)at - skip);
+  const uint4 low = aligned[0], high = aligned[1];
+  unsigned w[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int k = 0; k < 6; ++k) w[k] = skip & 8 ? w[k + 2] : w[k];
+#pragma unroll
+  for (int k = 0; k < 5; ++k) w[k] = skip & 4 ? w[k + 1] : w[k];
+  Vector<T, N> v;
+#pragma unroll
+  for (int k = 0; k < 4; ++k) v.words[k] = sizeof(T) < 4 ? __funnelshift_r(w[k], w[k + 1], skip * 8) : w[k];
+  return v;
+}
+)", Helper::Packed)
+
+FW_HELPER(CopyAsync, R"(
+template <int N, class T>
+__device__ void copyAsync(Shared<T> to, unsigned i, const T* from) {
+  const unsigned at = to.address + i * unsigned(sizeof(T));
+  const size_t source = __cvta_generic_to_global(from);
+  if constexpr (N * sizeof(T) == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(at), "l"(source));
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(at), "l"(source), "n"(N * sizeof(T)));
+}
+template <int InFlight>
+__device__ void awaitCopies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" :: "n"(InFlight) : "memory");
+}
+)", Helper::Shared)
+
+FW_HELPER(ClusterSync, R"(
+__device__ inline void clusterArrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
+__device__ inline void clusterWait() { asm volatile("barrier.cluster.wait;"); }
+__device__ inline void clusterSync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+)")
+
+FW_HELPER(StoreToBlock, R"(
+// To the same buffer in another block of the cluster.
+template <class T>
+__device__ void storeToBlock(Shared<T> to, unsigned i, unsigned block, T value) {
+  unsigned at;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(at) : "r"(to.address + i * unsigned(sizeof(T))), "r"(block));
+  const Vector<T, 1> v = splat<1>(value);
+  const unsigned* w = v.words;
+  if constexpr (sizeof(T) == 1) asm volatile("st.shared::cluster.u8 [%0], %1;" :: "r"(at), "r"(w[0]));
+  if constexpr (sizeof(T) == 2) asm volatile("st.shared::cluster.u16 [%0], %1;" :: "r"(at), "r"(w[0]));
+  if constexpr (sizeof(T) == 4) asm volatile("st.shared::cluster.u32 [%0], %1;" :: "r"(at), "r"(w[0]));
+  if constexpr (sizeof(T) == 8) asm volatile("st.shared::cluster.v2.u32 [%0], {%1, %2};" :: "r"(at), "r"(w[0]), "r"(w[1]));
+}
+)", Helper::Shared)
+
+// With m = ceil(2^62 / b), a * m / 2^62 exceeds a / b by less than 1 / b.
+FW_HELPER(FastDivision, R"(
+// a / b for 0 <= a, b < 2^31, given `inverse` = (2^62 - 1) / b. A zero divisor gives 0.
+__device__ inline int divideBy(int a, long long inverse) {
+  const unsigned long long m = 2ULL * (inverse + 1);
+  const unsigned twice = 2u * a;
+  return ((m >> 32) * twice + __umulhi(unsigned(m), twice)) >> 32;
+}
+)")
+
+FW_HELPER(RoundToBFloat16, R"(
+__device__ inline float roundToBFloat16(float a) { return __uint_as_float(toBFloat16Pair(0, a)); }
+)", Helper::ToBFloat16)

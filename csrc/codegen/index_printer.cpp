@@ -30,7 +30,8 @@ void append(std::string& sum, int64_t value, const std::string& factors) {
 
 }  // namespace
 
-IndexPrinter::IndexPrinter(Writer& writer, const Signature& signature) : writer_(writer) {
+IndexPrinter::IndexPrinter(Writer& writer, const Signature& signature, DataType index_type)
+    : writer_(writer), index_type_(index_type) {
   for (const Signature::Input& input : signature.inputs) {
     // A size is an index like any other; only an integer of either sign may be a 64-bit value.
     if (!input.is_tensor && input.symbol && !input.symbol->plainlyNonNegative())
@@ -115,9 +116,28 @@ Code IndexPrinter::printDivision(const Expr& atom) {
     return {str(left, " & ", divisor - 1), Other};
   }
   if (dividend.plainlyNonNegative()) {
+    const Expr& by = atom.operands()[1];
+    if (index_type_ == DataType::Int32 && !wide_ && dividend.varies() && !by.varies() &&
+        !by.asConstant() && by.plainlyNonNegative())
+      return multiplyByInverse(atom);
     return call(Helper::UnsignedDivision, is_quotient ? "udiv" : "umod", atom);
   }
   return call(Helper::FloorDivision, is_quotient ? "floorDiv" : "floorMod", atom);
+}
+
+Code IndexPrinter::multiplyByInverse(const Expr& atom) {
+  const Expr inverse = floorDiv((int64_t{1} << 62) - 1, atom.operands()[1]);
+  auto known = std::ranges::find(inverses_, inverse, &std::pair<std::string, Expr>::second);
+  if (known == inverses_.end())
+    known = inverses_.emplace(known, str("inverse", inverses_.size()), inverse);
+  const std::string name = known->first;
+  writer_.prelude.use(Helper::FastDivision);
+  const Code dividend = print(atom.operands()[0]);
+  const std::string quotient = str("divideBy(", dividend.text, ", ", name, ")");
+  if (atom.kind() == Expr::Kind::FloorDiv) return {quotient};
+  return {
+      str(dividend.within(Sum), " - ", quotient, " * ", print(atom.operands()[1]).within(Prefix)),
+      Sum};
 }
 
 Code IndexPrinter::call(Helper helper, const char* function, const Expr& atom) {

@@ -30,7 +30,13 @@ enum class Helper : uint8_t {
   LoadInput,
   LoadGlobal,
   StoreGlobal,
+  LoadUnaligned,
+  CopyAsync,
   GridSync,
+  ClusterSync,
+  StoreToBlock,
+  FastDivision,
+  RoundToBFloat16,
 };
 
 class Prelude {

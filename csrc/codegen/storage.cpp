@@ -7,17 +7,6 @@
 #include "base/error.h"
 
 namespace fusewright::codegen {
-namespace {
-
-bool isReadOnly(const kir::Kernel& kernel, const kir::Buffer& buffer) {
-  const auto updates = [&](const Signature::Output& output) {
-    return output.updates == buffer.input;
-  };
-  return buffer.input && !buffer.output && !buffer.crosses_blocks &&
-         std::ranges::none_of(kernel.signature.outputs, updates);
-}
-
-}  // namespace
 
 std::string escapeForComment(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
@@ -67,7 +56,7 @@ Storage::Storage(const kir::Kernel& kernel, Writer& writer, IndexPrinter& indice
     } else if (buffer.memory == MemoryType::Shared) {
       forms_.push_back(Form::Shared);
     } else {
-      forms_.push_back(isReadOnly(kernel, buffer) ? Form::Input : Form::Global);
+      forms_.push_back(kernel.isReadOnly(id) ? Form::Input : Form::Global);
     }
   }
 }
@@ -158,9 +147,21 @@ Code Storage::read(const kir::Access& access) {
   if (form == Form::Packed || form == Form::Shared) {
     return {str(name, ".get<", access.width, ">(", index, ")")};
   }
+  if (access.is_unaligned) {
+    writer_.prelude.use(Helper::LoadUnaligned);
+    return {str("loadUnaligned<", access.width, ">(&", name, "[", index, "])")};
+  }
   writer_.prelude.use(form == Form::Input ? Helper::LoadInput : Helper::LoadGlobal);
   return {str(form == Form::Input ? "loadInput<" : "loadGlobal<", access.width, ">(&", name, "[",
               index, "])")};
+}
+
+void Storage::copyAsync(const kir::Access& to, const kir::Access& from) {
+  writer_.prelude.use(Helper::CopyAsync);
+  const std::string target = subscript(to);
+  const std::string source = subscript(from);
+  writer_.line(str("copyAsync<", to.width, ">(", kernel_.buffers[to.buffer].name, ", ", target,
+                   ", &", kernel_.buffers[from.buffer].name, "[", source, "]);"));
 }
 
 void Storage::write(const kir::Access& access, const Code& value) {
@@ -168,7 +169,11 @@ void Storage::write(const kir::Access& access, const Code& value) {
   const std::string index = subscript(access);
   const Form form = forms_[access.buffer];
   FW_ASSERT(form != Form::Input, "the kernel writes its input ", name);
-  if (form == Form::Packed || form == Form::Shared) {
+  if (access.block) {
+    writer_.prelude.use(Helper::StoreToBlock);
+    const std::string block = indices_.print(*access.block).text;
+    writer_.line(str("storeToBlock(", name, ", ", index, ", ", block, ", ", value.text, ");"));
+  } else if (form == Form::Packed || form == Form::Shared) {
     writer_.line(str(name, ".set(", index, ", ", value.text, ");"));
   } else if (access.width == 1) {
     writer_.line(str(name, "[", index, "] = ", value.text, ";"));

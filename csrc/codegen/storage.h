@@ -25,6 +25,7 @@ class Storage {
   // An access of several elements gives or takes a Vector.
   Code read(const kir::Access& access);
   void write(const kir::Access& access, const Code& value);
+  void copyAsync(const kir::Access& to, const kir::Access& from);
 
  private:
   enum class Form : uint8_t {

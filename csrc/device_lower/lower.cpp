@@ -9,8 +9,10 @@
 #include "device_lower/pass/aliasing.h"
 #include "device_lower/pass/annotate.h"
 #include "device_lower/pass/barriers.h"
+#include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/packed_allocator.h"
+#include "device_lower/pass/prefetch.h"
 #include "device_lower/pass/promote_reuse.h"
 #include "device_lower/pass/separate_lanes.h"
 #include "device_lower/pass/stack_allocator.h"
@@ -33,6 +35,7 @@ constexpr std::array kPasses = {
     Pass{"separate_lanes", separateLanes},
     Pass{"vectorize", vectorize},
     Pass{"collectives", expandCollectives},
+    Pass{"prefetch", prefetch},
     Pass{"data_flow_barriers", insertBarriers},
     Pass{"inner_aliases", aliasInner},
     Pass{"outer_aliases", aliasOuter},
@@ -43,6 +46,8 @@ constexpr std::array kPasses = {
     Pass{"overlap_barriers", insertBarriers},
     // Positions are final from here on.
     Pass{"final_liveness", annotateBuffers},
+    Pass{"cluster_start", awaitClusterStart},
+    Pass{"rejoin_branches", rejoinBranches},
     Pass{"unswitch", unswitch},
     Pass{"tidy", tidy},
     Pass{"index_type", chooseIndexType},

@@ -119,8 +119,8 @@ void AxisForms::deriveExtents(const Transform& transform, const Widths& widths) 
   if (transform.isSplit()) {
     const bool is_inner = transform.kind == Transform::Kind::InnerSplit;
     const Expr factor = (is_inner ? transform.inner : transform.outer)->extent();
-    const Expr rest =
-        ceilDiv(extents_.emplace(transform.whole, transform.whole->extent()).first->second, factor);
+    const Expr rest = transform.rest(
+        extents_.emplace(transform.whole, transform.whole->extent()).first->second, factor);
     extents_[transform.outer] = is_inner ? rest : factor;
     extents_[transform.inner] = is_inner ? factor : rest;
     return;
@@ -137,7 +137,11 @@ void AxisForms::deriveForms(const Transform& transform) {
   const Expr& stride = extent(transform.inner);
   if (transform.isSplit()) {
     if (form(transform.whole) == nullptr) return;
-    const Expr whole = *form(transform.whole);
+    Substitution at_roots;
+    for (size_t i = 0; i < domain_->root().size() && transform.offset != 0; ++i) {
+      if (const Expr* known = form(domain_->root()[i])) at_roots.emplace(coordinate(i), *known);
+    }
+    const Expr whole = *form(transform.whole) + substitute(transform.offset, at_roots);
     forms_[transform.outer] = floorDiv(whole, stride);
     forms_[transform.inner] = floorMod(whole, stride);
   } else if (form(transform.outer) != nullptr && form(transform.inner) != nullptr) {

@@ -58,8 +58,9 @@ Axes Domain::ancestry(Axes axes) const {
   return axes;
 }
 
-Transform Domain::split(IterDomain* whole, const Expr& factor, bool inner_split) {
-  const Expr rest = ceilDiv(whole->extent(), factor);
+Transform Domain::split(IterDomain* whole, const Expr& factor, bool inner_split,
+                        const Expr& offset) {
+  const Expr rest = Transform{.offset = offset}.rest(whole->extent(), factor);
   IterDomain* outer = addAxis(inner_split ? rest : factor, whole->type());
   IterDomain* inner = addAxis(inner_split ? factor : rest, whole->type());
   const auto place = std::ranges::find(loop_, whole);
@@ -67,7 +68,7 @@ Transform Domain::split(IterDomain* whole, const Expr& factor, bool inner_split)
   loop_.insert(place, outer);
   return transforms_.emplace_back(
       Transform{inner_split ? Transform::Kind::InnerSplit : Transform::Kind::OuterSplit, whole,
-                outer, inner, factor});
+                outer, inner, factor, offset});
 }
 
 Transform Domain::merge(IterDomain* outer, IterDomain* inner) {
@@ -119,8 +120,9 @@ Domain Domain::clone(const Fusion* fusion) const {
   copy.root_ = twins(root_);
   copy.logical_ = twins(logical_);
   copy.loop_ = twins(loop_);
-  for (const auto& [kind, whole, outer, inner, factor] : transforms_) {
-    copy.transforms_.push_back({kind, twin.at(whole), twin.at(outer), twin.at(inner), factor});
+  for (const auto& [kind, whole, outer, inner, factor, offset] : transforms_) {
+    copy.transforms_.push_back(
+        {kind, twin.at(whole), twin.at(outer), twin.at(inner), factor, offset});
   }
   return copy;
 }

@@ -54,8 +54,15 @@ struct Transform {
   IterDomain* outer;
   IterDomain* inner;
   Expr factor;
+  // Of an inner split: `whole` starts this many places into the first run of `inner`, so that
+  // whole + offset takes its place in the formula. It may use the coordinates of other root axes.
+  Expr offset;
 
   bool isSplit() const { return kind != Kind::Merge; }
+  // The extent of a split's other part, with room for any offset.
+  Expr rest(const Expr& whole_extent, const Expr& by) const {
+    return ceilDiv(offset == 0 ? whole_extent : whole_extent + by - 1, by);
+  }
   bool consumes(const IterDomain* axis) const {
     return isSplit() ? axis == whole : axis == outer || axis == inner;
   }
@@ -88,7 +95,7 @@ class Domain {
   Axes ancestry(Axes axes) const;
 
   // These take loop axes, and put the result in the place of `whole` and of `outer`.
-  Transform split(IterDomain* whole, const Expr& factor, bool inner_split);
+  Transform split(IterDomain* whole, const Expr& factor, bool inner_split, const Expr& offset = 0);
   Transform merge(IterDomain* outer, IterDomain* inner);
   void setLoop(Axes loop) { loop_ = std::move(loop); }
   // Adds a broadcast loop axis that the tensor lacks, so that it can follow a consumer's merge.

@@ -26,7 +26,7 @@ std::vector<Expr> exprsOf(const Operation& operation) {
   std::vector<Expr> exprs = {operation.gather_extent};
   for (const IterDomain* axis : operation.domain.root()) exprs.push_back(axis->extent());
   for (const Transform& transform : operation.domain.transforms())
-    exprs.push_back(transform.factor);
+    exprs.insert(exprs.end(), {transform.factor, transform.offset});
   for (const Operand& operand : operation.operands) {
     exprs.insert(exprs.end(), operand.map.coordinates.begin(), operand.map.coordinates.end());
     if (const Expr* expr = operand.scalar.asExpr()) exprs.push_back(*expr);
@@ -52,6 +52,7 @@ Fusion::Fusion(const Fusion& other)
     : inputs_(other.inputs_),
       outputs_(other.outputs_),
       cuts_(other.cuts_),
+      cluster_(other.cluster_),
       layouts_(other.layouts_),
       declared_(other.declared_),
       requirements_(other.requirements_),
@@ -189,6 +190,25 @@ void Fusion::cutAfter(TensorView* tensor) {
   cuts_.push_back(tensor->id());
 }
 
+void Fusion::setCluster(ParallelType type) {
+  FW_CHECK(isBlock(type), "a cluster is made of blocks, but got ", type,
+           "; use BIDx, BIDy or BIDz");
+  cluster_ = type;
+}
+
+Fusion::Placement Fusion::placementOf(const TensorView* tensor) const {
+  checkOwns(tensor);
+  if (const auto output = std::ranges::find(outputs_, tensor, &Output::tensor);
+      output != outputs_.end()) {
+    if (output->updates != nullptr) return placementOf(output->updates);
+    return {0, output->strides.empty() ? rowMajorStrides(tensor->sizes()) : output->strides};
+  }
+  FW_CHECK(tensor->isFusionInput(), describe(tensor),
+           " is neither an input nor an output, so it has no address");
+  const Signature::Input& input = declared_.at(tensor->id());
+  return {floorDiv(input.symbol.value_or(0), sizeOf(input.dtype)), input.strides};
+}
+
 bool Fusion::isCutAfter(const TensorView* tensor) const {
   return std::ranges::count(cuts_, tensor->id()) > 0;
 }
@@ -257,6 +277,8 @@ Signature Fusion::signature() const {
       entry.name = describe(*tensor);
       for (Expr& stride : entry.strides) stride = resolve(stride);
       for (const Expr& size : entry.sizes) given.insert(size.name());
+      for (const Expr& stride : entry.strides) given.insert(stride.name());
+      given.insert(entry.symbol.value_or(0).name());
     } else {
       const auto& scalar = std::get<Scalar>(input);
       result.inputs.push_back(
@@ -399,6 +421,9 @@ std::string toString(const Fusion& fusion) {
 
 std::string scheduleToString(const Fusion& fusion) {
   std::string text;
+  if (const std::optional<ParallelType> cluster = fusion.cluster())
+    text = str("a cluster along ", *cluster, "\n");
+
   for (const TensorView* tensor : fusion.allTvs()) {
     if (!tensor->isFusionInput()) text += toString(tensor) + '\n';
   }

@@ -41,10 +41,20 @@ class Fusion {
   void cutAfter(TensorView* tensor);
   // The layout that a computed tensor has wherever it is stored; the default is row-major.
   void setStrides(TensorView* tensor, std::vector<Expr> strides);
+  // Makes the blocks along `type` one cluster, which combines its reductions through shared memory
+  // rather than at a grid barrier. It needs sm_90, and a constant extent of at most 8.
+  void setCluster(ParallelType type);
 
   const std::vector<Input>& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
   bool isCutAfter(const TensorView* tensor) const;
+  std::optional<ParallelType> cluster() const { return cluster_; }
+  // Where the elements of an input or an output lie, counted from an address aligned to 16 bytes.
+  struct Placement {
+    Expr start;
+    std::vector<Expr> strides;
+  };
+  Placement placementOf(const TensorView* tensor) const;
   // By tensor id, those that setStrides gave.
   const std::unordered_map<size_t, std::vector<Expr>>& layouts() const { return layouts_; }
   // Throws if there is some, which only FusionExecutorCache can run.
@@ -88,6 +98,7 @@ class Fusion {
   std::vector<Input> inputs_;
   std::vector<Output> outputs_;
   std::vector<size_t> cuts_;
+  std::optional<ParallelType> cluster_;
   std::unordered_map<size_t, std::vector<Expr>> layouts_;
   std::unordered_map<size_t, Signature::Input> declared_;  // input tensors, by id
   std::vector<Signature::Requirement> requirements_;

@@ -63,6 +63,7 @@ class LoopNests {
   // The operation's own level that is bound to `type`, if it has one.
   const Level* levelBoundTo(const Operation* operation, ParallelType type) const;
   bool uses(ParallelType type) const;
+  bool hasOneMember(LoopId id) const { return nodes_[representative(id)].members.size() == 1; }
 
   // Where an element may be read by a thread other than the one that computed it.
   struct Exchange {

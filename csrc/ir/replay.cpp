@@ -71,19 +71,40 @@ class Follower {
   const AxisMap& map() const { return map_; }
 
  private:
+  // In the target's coordinates, if it has them all and keeps them apart from `whole`.
+  std::optional<Expr> offsetOf(const Transform& split, IterDomain* whole) const {
+    if (split.offset == 0 || whole->isBroadcast()) return 0;
+    const Axes& from = crossing_.source().domain.root();
+    const Axes& to = target_.root();
+    const Axes sources = target_.ancestry({whole});
+    Substitution renamed;
+    for (size_t i = 0; i < from.size(); ++i) {
+      if (!split.offset.contains(coordinate(i))) continue;
+      const auto twin = std::ranges::find(to, counterpart(from[i]));
+      if (twin == to.end() || (*twin)->type() != IterType::Iteration ||
+          std::ranges::count(sources, *twin) > 0)
+        return std::nullopt;
+      renamed.emplace(coordinate(i), coordinate(twin - to.begin()));
+    }
+    return substitute(split.offset, renamed);
+  }
+
   void followSplit(const Transform& split) {
     IterDomain* whole = counterpart(split.whole);
     if (whole == nullptr) return;
+    const std::optional<Expr> offset = offsetOf(split, whole);
+    if (!offset) return;
     const Transform* existing = target_.consumerOf(whole);
     if (existing == nullptr ? !may_transform_
-                            : existing->kind != split.kind || existing->factor != split.factor) {
+                            : existing->kind != split.kind || existing->factor != split.factor ||
+                                  existing->offset != *offset) {
       agrees_ = false;
       return;
     }
-    const Transform twin =
-        existing != nullptr
-            ? *existing
-            : target_.split(whole, split.factor, split.kind == Transform::Kind::InnerSplit);
+    const Transform twin = existing != nullptr
+                               ? *existing
+                               : target_.split(whole, split.factor,
+                                               split.kind == Transform::Kind::InnerSplit, *offset);
     map_[split.outer] = twin.outer;
     map_[split.inner] = twin.inner;
   }

@@ -90,6 +90,29 @@ TensorView* TensorView::split(int64_t position, const Expr& factor, bool inner_s
   return this;
 }
 
+TensorView* TensorView::splitAligned(int64_t position, int64_t factor, const Expr& start) {
+  IterDomain* whole = freeAxis(this, position, "split");
+  refuseIf(factor < 1, this, "cannot split axis ", position, " by ", factor,
+           "; use a factor of at least 1");
+  const Axes& root = domain().root();
+  const Axes sources = domain().ancestry({whole});
+  Substitution at_origin;
+  Substitution broadcasts;
+  for (size_t i = 0; i < root.size(); ++i) {
+    if (root[i]->isBroadcast()) {
+      broadcasts.emplace(coordinate(i), 0);
+    } else if (root[i]->isReduction() || std::ranges::count(sources, root[i]) > 0) {
+      continue;
+    }
+    at_origin.emplace(coordinate(i), 0);
+  }
+  refuseIf(substitute(start, at_origin).varies(), this, "the start ", start, " of axis ", position,
+           " may use only the coordinates of other axes that are not reduced");
+  const Expr offset = floorMod(substitute(fusion_->resolve(start), broadcasts), factor);
+  domain().split(whole, factor, /*inner_split=*/true, whole->isBroadcast() ? 0 : offset);
+  return this;
+}
+
 TensorView* TensorView::merge(int64_t outer, int64_t inner) {
   IterDomain* first = freeAxis(this, outer, "merge");
   IterDomain* second = freeAxis(this, inner, "merge");
@@ -151,6 +174,16 @@ TensorView* TensorView::trimStorage() {
   refuseIf(memory_ != MemoryType::Shared, this, "trimStorage is for shared memory, but it is in ",
            memory_, " memory; call setMemoryType(MemoryType::Shared) first");
   is_trimmed_ = true;
+  return this;
+}
+
+TensorView* TensorView::circularBuffer(int64_t stages) {
+  constexpr int64_t kMostStages = 32;
+  refuseIf(stages < 1 || stages > kMostStages, this, "a circular buffer has 1 to ", kMostStages,
+           " stages, but got ", stages);
+  refuseIf(isGiven() || definition_->kind != Operation::Kind::Move, this,
+           "only a copy can be fetched ahead; make one of an input with cacheAfter");
+  stages_ = stages;
   return this;
 }
 
@@ -253,6 +286,16 @@ int64_t TensorView::getComputeAtPosition() const {
   return static_cast<int64_t>(definition_->inline_position);
 }
 
+Expr rowStart(const TensorView* tensor) {
+  FW_CHECK(tensor != nullptr, "rowStart: a tensor is null");
+  const Fusion& fusion = *tensor->fusion();
+  const Fusion::Placement placement = fusion.placementOf(tensor);
+  Expr start = placement.start;
+  for (size_t axis = 0; axis + 1 < placement.strides.size(); ++axis)
+    start = start + coordinate(axis) * placement.strides[axis];
+  return start;
+}
+
 std::string describe(const TensorView* tensor) {
   return tensor->label().empty() ? tensor->name() : str(tensor->name(), " '", tensor->label(), "'");
 }
@@ -262,10 +305,16 @@ std::string toString(const TensorView* tensor) {
       str(describe(tensor), " = ", tensor->definition()->name, ": ", tensor->dtype());
   if (tensor->definition()->folded) return head + ", folded";
   const int64_t position = tensor->getComputeAtPosition();
+  std::string offsets;
+  for (const Transform& split : tensor->domain().transforms()) {
+    if (split.offset != 0) offsets += str(", split with offset ", split.offset);
+  }
+
   return str(
       head, ", ", tensor->getMemoryType(), ", loops [",
       join(tensor->domain().loop(), ", ", [](const IterDomain* axis) { return toString(*axis); }),
-      "]", position > 0 ? str(", inlined at ", position) : "",
+      "]", offsets, position > 0 ? str(", inlined at ", position) : "",
+      tensor->stages() > 0 ? str(", ", tensor->stages(), " in flight") : "",
       tensor->padding().gap > 0
           ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
           : "",

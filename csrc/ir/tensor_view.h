@@ -44,6 +44,10 @@ class TensorView {
 
   // [n] becomes [ceil(n / factor), factor], or [factor, ceil(n / factor)] for an outer split.
   TensorView* split(int64_t position, const Expr& factor, bool inner_split = true);
+  // An inner split whose runs begin where element `start` + position lies at a multiple of
+  // `factor`, so that rows of any width can move as aligned vectors. `start` may use coordinate(i)
+  // of other axes that are not reduced; see rowStart.
+  TensorView* splitAligned(int64_t position, int64_t factor, const Expr& start);
   TensorView* merge(int64_t outer, int64_t inner);
   TensorView* merge(int64_t outer);  // with the next
   // Axes that are not named keep their order.
@@ -65,6 +69,13 @@ class TensorView {
     int64_t gap = 0;
   };
   const Padding& padding() const { return padding_; }
+
+  // For a copy of an input into shared memory: the threads issue all of it before they wait.
+  TensorView* copyAsync() { return circularBuffer(1); }
+  // For a copy of an input that is inlined in a serial loop: fetches `stages - 1` iterations ahead,
+  // asynchronously into shared memory, or with 2 stages into registers.
+  TensorView* circularBuffer(int64_t stages);
+  int64_t stages() const { return stages_; }  // 0 for a plain copy
 
   // Asks that later shared buffers take this one's bytes, even at the price of a barrier.
   void promoteReuse(bool promote = true);
@@ -103,9 +114,15 @@ class TensorView {
   MemoryType memory_ = MemoryType::Local;
   std::string memory_note_;
   Padding padding_;
+  int64_t stages_ = 0;
+
   bool is_trimmed_ = false;
   bool promote_reuse_ = false;
 };
+
+// For splitAligned: where each run of the last axis of an input or an output starts, in elements
+// from an aligned address.
+Expr rowStart(const TensorView* tensor);
 
 // Its name, and its label if it has one: how messages refer to it.
 std::string describe(const TensorView* tensor);

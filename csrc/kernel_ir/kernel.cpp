@@ -13,6 +13,12 @@ BufferId Kernel::findBuffer(std::string_view buffer_name) const {
   return found - buffers.begin();
 }
 
+bool Kernel::isReadOnly(BufferId id) const {
+  const Buffer& buffer = buffers[id];
+  return buffer.input && !buffer.output && !buffer.crosses_blocks &&
+         std::ranges::count(signature.outputs, buffer.input, &Signature::Output::updates) == 0;
+}
+
 Expr Kernel::threadsPerBlock() const {
   return launch[ParallelType::TIDx] * launch[ParallelType::TIDy] * launch[ParallelType::TIDz];
 }

@@ -48,6 +48,7 @@ struct Buffer {
   std::optional<size_t> input;
   std::optional<size_t> output;
   bool crosses_blocks = false;  // read by a block other than the one that wrote it
+  int64_t stages = 0;           // as TensorView::stages
 
   bool is_scratch = false;  // made by lowering, so the user cannot name it
   bool promote_reuse = false;
@@ -67,6 +68,8 @@ struct Kernel {
 
   // Each at least 1 wherever the assumptions hold.
   PerLaunchType<Expr> launch = {{1, 1, 1, 1, 1, 1}};
+  // The blocks along it, a constant number, form a cluster.
+  std::optional<ParallelType> cluster;
   Expr shared_bytes;
   std::vector<Assumption> assumptions;
   // Int32 is right only for arguments that pass `indicesFitInt32`.
@@ -84,9 +87,12 @@ struct Kernel {
     return buffers.size() - 1;
   }
   BufferId hostOf(BufferId buffer) const { return buffers[buffer].alias.value_or(buffer); }
+  // An input that nothing writes during the launch.
+  bool isReadOnly(BufferId id) const;
   // Throws if there is none of that name.
   BufferId findBuffer(std::string_view buffer_name) const;
   Expr threadsPerBlock() const;
+  int64_t blocksPerCluster() const { return cluster ? launch[*cluster].offset() : 1; }
   // Whether it has a grid barrier, so that all its blocks must be resident at once.
   bool isCooperative() const;
 };

@@ -169,6 +169,8 @@ LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const 
                             largestBuffers(kernel, MemoryType::Local, bindings),
                             ". Bind their axes to threads, or inline them more deeply"));
   }
+  require(!kernel.cluster || target.hasClusters(), "the kernel has a cluster, but ", target.name,
+          " has none");
   if (kernel.isCooperative()) {
     const int64_t resident =
         target.sm_count *

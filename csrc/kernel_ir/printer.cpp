@@ -17,7 +17,9 @@ std::string conjunction(const Guard& guard) { return join(guard, " && "); }
 
 std::string print(const Access& access, const Kernel& kernel) {
   return str(kernel.buffers[access.buffer].name, "[", access.index,
-             access.width > 1 ? str(" : +", access.width) : "", "]");
+             access.width > 1 ? str(" : +", access.width) : "",
+             access.is_unaligned ? " unaligned]" : "]",
+             access.block ? str(" of block ", *access.block) : "");
 }
 
 std::string print(const ValueNode& node, const std::vector<std::string>& operands,
@@ -60,7 +62,7 @@ std::string print(const Assign& assignment, const Kernel& kernel) {
   const std::string values = join(assignment.values, ", ", textOf);
   return str(preamble,
              join(assignment.targets, ", ", [&](const Access& a) { return print(a, kernel); }),
-             " = ", values);
+             assignment.is_async ? " = async " : " = ", values);
 }
 
 void printBody(const Body& body, const Kernel& kernel, size_t depth, std::string& text) {
@@ -107,8 +109,13 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
         join(collective->buffers, ", ", [&](BufferId id) { return kernel.buffers[id].name; }),
         " across ", join(collective->across));
   }
+  if (const auto* wait = stmt.as<AwaitCopies>())
+    return str("await all but ", wait->in_flight, " groups of copies");
+  if (const auto* start = stmt.as<ClusterStart>())
+    return start->waits ? "wait for the cluster to start" : "tell the cluster of the start";
+  constexpr std::array kScopes = {"", "cluster ", "grid "};
   const auto& sync = std::get<Sync>(stmt.node);
-  return str(sync.scope == SyncScope::Grid ? "grid barrier" : "barrier", " (", sync.reason, ")");
+  return str(kScopes.at(static_cast<size_t>(sync.scope)), "barrier (", sync.reason, ")");
 }
 
 std::string toString(const Kernel& kernel) {

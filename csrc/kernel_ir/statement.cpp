@@ -1,4 +1,5 @@
 #include "kernel_ir/statement.h"
+#include <algorithm>
 
 namespace fusewright::kir {
 namespace {
@@ -10,6 +11,20 @@ std::vector<const ValueNode*> nodesOf(const Assign& assignment) {
   for (const Lookup& lookup : assignment.lookups) roots.push_back(lookup.value);
   roots.insert(roots.end(), assignment.values.begin(), assignment.values.end());
   return kir::nodesOf(roots);
+}
+
+// Copies the assignment's value graph, and lets `edit` change each node.
+void rewriteNodes(Assign& assignment, const std::function<void(ValueNode&)>& edit) {
+  std::unordered_map<const ValueNode*, Value> copies;
+  for (const ValueNode* node : nodesOf(assignment)) {
+    ValueNode copy = *node;
+    for (Value& operand : copy.operands) operand = copies.at(operand.get());
+    edit(copy);
+    copies[node] = std::make_shared<const ValueNode>(std::move(copy));
+  }
+
+  for (Lookup& lookup : assignment.lookups) lookup.value = copies.at(lookup.value.get());
+  for (Value& value : assignment.values) value = copies.at(value.get());
 }
 
 void numberFrom(Body& body, int& next) {
@@ -86,7 +101,10 @@ std::vector<Expr> exprsOf(const Stmt& stmt) {
       if (node->kind == ValueNode::Kind::Load) exprs.push_back(node->access.index);
       addGuard(node->guard);
     }
-    for (const Access& target : assignment->targets) exprs.push_back(target.index);
+    for (const Access& target : assignment->targets) {
+      exprs.push_back(target.index);
+      if (target.block) exprs.push_back(*target.block);
+    }
   }
   return exprs;
 }
@@ -95,21 +113,21 @@ Assign rewriteExprs(Assign assignment, const std::function<Expr(const Expr&)>& r
   const auto rewriteGuard = [&](Guard& guard) {
     for (Condition& condition : guard) condition.slack = rewrite(condition.slack);
   };
-  std::unordered_map<const ValueNode*, Value> copies;
-  for (const ValueNode* node : nodesOf(assignment)) {
-    ValueNode copy = *node;
-    for (Value& operand : copy.operands) operand = copies.at(operand.get());
-    copy.index = rewrite(copy.index);
-    copy.access.index = rewrite(copy.access.index);
-    rewriteGuard(copy.guard);
-    copies[node] = std::make_shared<const ValueNode>(std::move(copy));
-  }
-  for (Lookup& lookup : assignment.lookups) {
-    lookup.value = copies.at(lookup.value.get());
-    rewriteGuard(lookup.guard);
-  }
-  for (Value& value : assignment.values) value = copies.at(value.get());
+  rewriteNodes(assignment, [&](ValueNode& node) {
+    node.index = rewrite(node.index);
+    node.access.index = rewrite(node.access.index);
+    rewriteGuard(node.guard);
+  });
+  for (Lookup& lookup : assignment.lookups) rewriteGuard(lookup.guard);
   for (Access& target : assignment.targets) target.index = rewrite(target.index);
+  return assignment;
+}
+
+Assign rewriteAccesses(Assign assignment, const std::function<Access(Access)>& rewrite) {
+  rewriteNodes(assignment, [&](ValueNode& node) {
+    if (node.kind == ValueNode::Kind::Load) node.access = rewrite(node.access);
+  });
+  for (Access& target : assignment.targets) target = rewrite(target);
   return assignment;
 }
 
@@ -135,6 +153,15 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit) {
     }
   }
   visit(body);
+}
+
+bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches) {
+  const auto within = [&](const Body& body) {
+    return std::ranges::any_of(body, [&](const Stmt& inner) { return hasEffect(inner, matches); });
+  };
+  if (const auto* loop = stmt.as<For>()) return within(loop->body);
+  if (const auto* branch = stmt.as<If>()) return within(branch->body) || within(branch->otherwise);
+  return std::ranges::any_of(effectsOf(stmt), matches);
 }
 
 void number(Body& body) {

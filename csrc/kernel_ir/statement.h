@@ -58,6 +58,8 @@ struct Assign {
   std::vector<Access> targets;
   std::vector<Value> values;
   std::vector<Lookup> lookups;
+  // For a plain copy from global to shared memory: it is complete only after an AwaitCopies.
+  bool is_async = false;
 };
 
 // Each thread gets `source` of the thread whose lane is its own xor `lane_mask`. Both are
@@ -77,7 +79,19 @@ struct Collective {
   bool approximate = false;
 };
 
-enum class SyncScope : uint8_t { Block, Grid };
+// Closes a group of the thread's asynchronous copies, and waits until no more than the latest
+// `in_flight` groups are incomplete.
+struct AwaitCopies {
+  int64_t in_flight = 0;
+};
+
+// A block's shared memory exists only once it has started. Every thread arrives, and later waits
+// until all of its cluster have. It orders no accesses.
+struct ClusterStart {
+  bool waits = false;
+};
+
+enum class SyncScope : uint8_t { Block, Cluster, Grid };
 enum class SyncCause : uint8_t {
   DataFlow,   // threads exchange values through one buffer
   Promotion,  // it lets buffers share memory, at the user's or the planner's wish
@@ -92,7 +106,8 @@ struct Sync {
 };
 
 struct Stmt {
-  std::variant<For, If, Allocate, Assign, Shuffle, Collective, Sync> node;
+  std::variant<For, If, Allocate, Assign, Shuffle, Collective, AwaitCopies, ClusterStart, Sync>
+      node;
   // The place in program order that lifetimes refer to. A loop's end has one of its own. Passes
   // after memory planning keep both, so copies of a statement share them.
   int position = -1;
@@ -126,10 +141,16 @@ std::vector<Expr> exprsOf(const Stmt& stmt);
 // The same assignment with each index expression passed through `rewrite`.
 Assign rewriteExprs(Assign assignment, const std::function<Expr(const Expr&)>& rewrite);
 
+// The same for each access.
+Assign rewriteAccesses(Assign assignment, const std::function<Access(Access)>& rewrite);
+
 // In program order, a loop or branch before its contents.
 void forEachStmt(const Body& body, const std::function<void(const Stmt&)>& visit);
 // Each statement list, innermost first, `body` last.
 void forEachBody(Body& body, const std::function<void(Body&)>& visit);
+// Whether the statement, or one within it, has an effect that `matches`.
+bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches);
+
 // Sets every position.
 void number(Body& body);
 

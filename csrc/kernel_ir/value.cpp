@@ -11,57 +11,11 @@ using Kind = ValueNode::Kind;
 
 Value make(ValueNode node) { return std::make_shared<const ValueNode>(std::move(node)); }
 
-bool isConstant(const Value& value, double expected) {
-  return value->kind == Kind::Constant && toDouble(value->constant) == expected;
-}
-
-// Two threads that exchange tuples must get the same bits, so the pair is put in a fixed order.
-void orderWelfordPair(std::vector<Value>& a, std::vector<Value>& b) {
-  const Value swaps =
-      apply(Opcode::Where, {apply(Opcode::Eq, {a[2], b[2]}), apply(Opcode::Lt, {b[0], a[0]}),
-                            apply(Opcode::Lt, {a[2], b[2]})});
-  for (size_t i = 0; i < a.size(); ++i) {
-    const Value first = apply(Opcode::Where, {swaps, b[i], a[i]});
-    b[i] = apply(Opcode::Where, {swaps, a[i], b[i]});
-    a[i] = first;
-  }
-}
-
-std::vector<Value> combineWelford(std::vector<Value> a, std::vector<Value> b) {
-  const bool is_one_element = isConstant(b[2], 1) && isConstant(b[1], 0);
-  if (!is_one_element) orderWelfordPair(a, b);
-  const DataType real = a[0]->dtype;
-  const auto op = [](Opcode opcode, const Value& x, const Value& y) {
-    return apply(opcode, {x, y});
-  };
-  const Value count = op(Opcode::Add, a[2], b[2]);
-  const Value delta = op(Opcode::Sub, b[0], a[0]);
-  if (is_one_element) {
-    const Value mean = op(Opcode::Add, a[0], apply(Opcode::Div, {delta, cast(count, real)}));
-    return {mean, apply(Opcode::Fma, {delta, op(Opcode::Sub, b[0], mean), a[1]}), count};
-  }
-  // Two empty sides would give 0 / 0.
-  const Value divisor = op(Opcode::Maximum, count, constant(int64_t{1}, count->dtype));
-  const Value shift =
-      op(Opcode::Mul, delta, apply(Opcode::Div, {cast(b[2], real), cast(divisor, real)}));
-  const Value squares = apply(
-      Opcode::Fma, {op(Opcode::Mul, delta, cast(a[2], real)), shift, op(Opcode::Add, a[1], b[1])});
-  return {op(Opcode::Add, a[0], shift), squares, count};
-}
-
-std::vector<Value> combineArg(Opcode better, const std::vector<Value>& a,
-                              const std::vector<Value>& b) {
-  const auto either = [](const Value& x, const Value& y) {
-    return apply(Opcode::BitwiseOr, {x, y});
-  };
-  const Value earlier = apply(Opcode::Lt, {b[1], a[1]});
-  Value wins = either(apply(better, {b[0], a[0]}),
-                      apply(Opcode::BitwiseAnd, {apply(Opcode::Eq, {b[0], a[0]}), earlier}));
-  if (isFloating(a[0]->dtype)) {
-    const Value over_nan = either(apply(Opcode::Eq, {a[0], a[0]}), earlier);
-    wins = apply(Opcode::Where, {apply(Opcode::IsNan, {b[0]}), over_nan, wins});
-  }
-  return {apply(Opcode::Where, {wins, b[0], a[0]}), apply(Opcode::Where, {wins, b[1], a[1]})};
+// Such a float is a value of `type` already, so rounding it would change nothing.
+bool onlyChangesSign(const ValueNode& node, DataType type) {
+  return node.kind == Kind::Apply && node.dtype == DataType::Float &&
+         (node.opcode == Opcode::Neg || node.opcode == Opcode::Abs) &&
+         node.operands[0]->kind == Kind::Cast && node.operands[0]->operands[0]->dtype == type;
 }
 
 }  // namespace
@@ -87,6 +41,14 @@ Value load(Access access, DataType dtype, Guard guard) {
 Value cast(const Value& value, DataType dtype) {
   if (value->dtype == dtype) return value;
   if (value->kind == Kind::Constant) return constant(value->constant, dtype);
+  if (dtype == DataType::Float && isHalfType(value->dtype)) {
+    if (value->kind == Kind::Cast && onlyChangesSign(*value->operands[0], value->dtype))
+      return value->operands[0];
+    if (value->kind == Kind::Choose &&
+        (value->operands[0]->kind == Kind::Cast || value->operands[1]->kind == Kind::Cast)) {
+      return choose(value->guard, cast(value->operands[0], dtype), cast(value->operands[1], dtype));
+    }
+  }
   return make({.kind = Kind::Cast, .dtype = dtype, .operands = {value}});
 }
 
@@ -132,23 +94,6 @@ std::vector<const ValueNode*> nodesOf(const std::vector<Value>& roots) {
     }
   }
   return order;
-}
-
-std::vector<Value> combine(Combiner combiner, const std::vector<Value>& total,
-                           const std::vector<Value>& next, bool approximate) {
-  const auto plain = [&](Opcode opcode) {
-    return std::vector{apply(opcode, {total[0], next[0]}, approximate)};
-  };
-  switch (combiner) {
-    case Combiner::Sum: return plain(Opcode::Add);
-    case Combiner::Product: return plain(Opcode::Mul);
-    case Combiner::Max: return plain(Opcode::Maximum);
-    case Combiner::Min: return plain(Opcode::Minimum);
-    case Combiner::Welford: return combineWelford(total, next);
-    case Combiner::ArgMax: return combineArg(Opcode::Gt, total, next);
-    case Combiner::ArgMin: return combineArg(Opcode::Lt, total, next);
-  }
-  FW_BUG("unknown combiner");
 }
 
 }  // namespace fusewright::kir

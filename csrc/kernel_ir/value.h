@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/data_type.h"
@@ -20,6 +21,11 @@ struct Access {
   BufferId buffer = 0;
   Expr index;
   int width = 1;
+  // For a write to shared memory: the block of the cluster whose buffer it is, if not the thread's
+  // own.
+  std::optional<Expr> block;
+  // A read of an input that need not be aligned. It touches up to `width` elements on either side.
+  bool is_unaligned = false;
 
   bool operator==(const Access&) const = default;
 };
@@ -61,9 +67,5 @@ Value choose(Guard guard, const Value& where_true, const Value& where_false);
 
 // Each distinct node under `roots`, operands first.
 std::vector<const ValueNode*> nodesOf(const std::vector<Value>& roots);
-
-// The tuple that results from folding `next` into `total`.
-std::vector<Value> combine(Combiner combiner, const std::vector<Value>& total,
-                           const std::vector<Value>& next, bool approximate);
 
 }  // namespace fusewright::kir

@@ -21,7 +21,9 @@ class Verifier {
         if (!holds) FW_BUG(rule, ", in `", toString(stmt, kernel_), "`");
       };
       require(stmt.as<Collective>() == nullptr, "a collective was not expanded");
-      require(!is_divergent || (stmt.as<Sync>() == nullptr && stmt.as<Shuffle>() == nullptr),
+      require(!is_divergent ||
+                  (stmt.as<Sync>() == nullptr && stmt.as<Shuffle>() == nullptr &&
+                   stmt.as<AwaitCopies>() == nullptr && stmt.as<ClusterStart>() == nullptr),
               "not every thread gets here");
       if (const auto* assignment = stmt.as<Assign>()) {
         for (const Lookup& lookup : assignment->lookups) indices_.push_back(lookup.symbol);

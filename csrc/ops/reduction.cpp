@@ -122,6 +122,13 @@ WelfordResult Welford(TensorView* x, const std::vector<int64_t>& axes) {
   return {results[0], results[1], results[2]};
 }
 
+MaxSumResult maxAndSumExp(TensorView* x, const std::vector<int64_t>& axes) {
+  const DataType real = totalType(x, "maxAndSumExp");
+  const std::vector<TensorView*> results =
+      reduce(Combiner::MaxSum, x, axisFlags(x, axes, "maxAndSumExp"), {real, real}, {1.0});
+  return {results[0], results[1]};
+}
+
 Expr reducedCount(TensorView* x, const std::vector<int64_t>& axes) {
   Expr count = 1;
   for (const int64_t axis : axes) count = count * nonNull(x, "reducedCount")->size(axis);

@@ -30,6 +30,13 @@ struct WelfordResult {
 };
 WelfordResult Welford(TensorView* x, const std::vector<int64_t>& axes);
 
+// Softmax's two statistics, in one pass. They share one schedule. Half types give float.
+struct MaxSumResult {
+  TensorView* max;
+  TensorView* sum;  // of exp(x - max); 0 where the max is -infinity
+};
+MaxSumResult maxAndSumExp(TensorView* x, const std::vector<int64_t>& axes);
+
 // How many elements of x each result of a reduction over `axes` covers.
 Expr reducedCount(TensorView* x, const std::vector<int64_t>& axes);
 

@@ -12,6 +12,7 @@ inline const char* nameOf(SharedAllocator allocator) {
 }
 
 inline const char* nameOf(kir::SyncScope scope) {
+  if (scope == kir::SyncScope::Cluster) return "cluster";
   return scope == kir::SyncScope::Block ? "block" : "grid";
 }
 

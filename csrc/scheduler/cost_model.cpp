@@ -11,7 +11,7 @@ namespace fusewright {
 namespace {
 
 // Times are in microseconds, and rates are for one SM.
-constexpr double kLaunch = 2.5;
+constexpr double kLaunch = 1.8;
 constexpr double kGridBarrier = 3;
 constexpr double kMemoryLatency = 0.7;
 constexpr double kInstructionRate = 190'000;
@@ -31,7 +31,8 @@ struct Work {
   double reread_set = 0;  // the distinct bytes among the repeated ones
   double instructions = 0;
   double load_bytes = 0;  // for one element
-  double reductions = 0;
+  double meetings = 0;    // of the threads that share a row
+  double column_sums = 0;
 };
 
 // For a schedule with reduced axes.
@@ -43,7 +44,7 @@ size_t innermostAxis(const Schedule& schedule) {
 Work workOf(const Situation& situation, const Segment& segment, const Schedule& schedule,
             double rows, double elements) {
   const bool keeps =
-      schedule.rung == Schedule::Rung::Registers || schedule.rung == Schedule::Rung::Shared;
+      schedule.rung != Schedule::Rung::None && schedule.rung != Schedule::Rung::ReadAgain;
   const std::vector<uint64_t> passes =
       passesComputing(segment, keeps ? schedule.on_chip : std::vector<bool>{});
   Work work;
@@ -65,8 +66,9 @@ Work workOf(const Situation& situation, const Segment& segment, const Schedule& 
     work.instructions +=
         instructionsFor(node) *
         (node.per_element || reduces ? elements * std::popcount(passes[id]) : rows);
-    work.reductions += reduces ? 1 : 0;
+    work.column_sums += reduces && node.per_column ? 1 : 0;
   }
+  for (const int pass : firstPasses(segment)) work.meetings = std::max(work.meetings, real(pass));
   return work;
 }
 
@@ -93,8 +95,14 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
                                  : schedule.kind == Schedule::Kind::Outer
                                      ? schedule.threads_x * schedule.vector
                                      : threads * in_flight;
-  const double blocks =
-      std::max(std::ceil(rows / real(rows_per_block)), 1.0) * real(schedule.blocks_per_row);
+  const bool is_resident = schedule.rung == Schedule::Rung::Resident;
+  const double blocks = is_resident ? real(schedule.resident_blocks)
+                                    : std::max(std::ceil(rows / real(rows_per_block)), 1.0) *
+                                          real(schedule.blocks_per_row);
+  // Asynchronous copies take no registers, so a thread issues all that shared memory has room for.
+  const double loads_in_flight = schedule.rung == Schedule::Rung::Shared
+                                     ? elements / (blocks * real(threads))
+                                     : real(in_flight * std::max<int64_t>(schedule.stages - 1, 1));
   const int64_t registers = footprint.registers > 0 ? footprint.registers : 24 + in_flight;
   const double resident = real(std::max<int64_t>(
       occupancy(target, threads, registers, footprint.shared_bytes).blocks_per_sm, 1));
@@ -105,12 +113,14 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
   const double share = blocks_on_sm / blocks;
   const double active_threads = std::min(resident, blocks_on_sm) * real(threads);
   const double live_bytes = work.reread_set * std::min(1.0, resident * sms / blocks);
+  const double partial_bytes =
+      2 * sizeof(float) * work.column_sums * blocks * elements / std::max(rows, 1.0);
   const double bytes =
-      work.first_bytes +
+      work.first_bytes + partial_bytes * kCachedShare +
       work.repeated_bytes * (live_bytes <= kCacheBytesPerSm * sms ? kCachedShare : 1);
   const double byte_rate =
       std::min(kPeakByteRate,
-               active_threads * real(in_flight) * std::max(work.load_bytes, 1.0) / kMemoryLatency);
+               active_threads * loads_in_flight * std::max(work.load_bytes, 1.0) / kMemoryLatency);
   const double memory = std::max(bytes / target.bytes_per_microsecond, bytes * share / byte_rate);
   const double compute = work.instructions * share /
                          (kInstructionRate * std::min(1.0, active_threads / kThreadsForFullIssue));
@@ -119,7 +129,9 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
       schedule.rung == Schedule::Rung::Registers || schedule.rung == Schedule::Rung::Shared;
   const double unhidden =
       std::min(memory, compute) * (takes_turns ? 0.8 / std::min(resident, blocks_on_sm) : 0.2);
-  const double barriers = schedule.blocks_per_row > 1 ? kGridBarrier * (work.reductions + 1) : 0;
+  const double barriers = is_resident ? kGridBarrier + work.column_sums * kMemoryLatency
+                          : schedule.hasGridBarrier() ? kGridBarrier * (work.meetings + 1)
+                                                      : 0;
   return kLaunch + barriers + std::max(memory, compute) + unhidden;
 }
 

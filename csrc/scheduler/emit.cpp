@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 
 #include "base/error.h"
 #include "ops/define.h"
@@ -18,13 +19,14 @@ using NodeId = Segment::NodeId;
 // anew in each pass that needs it.
 class Emitter {
  public:
-  Emitter(const Segment& segment, const Schedule& schedule, const Updates& updates)
+  Emitter(const Situation& situation, const Segment& segment, const Schedule& schedule,
+          const Updates& updates)
       : segment_(segment),
         schedule_(schedule),
         updates_(updates),
         emitted_{std::make_unique<Fusion>()},
         fusion_(*emitted_.fusion),
-        recipe_(schedule, schedule.blocks_per_row > 1 ? addSize(schedule.blocks_per_row) : 1),
+
         first_pass_(firstPasses(segment, schedule.rung == Schedule::Rung::Shared
                                              ? schedule.on_chip
                                              : std::vector<bool>{})),
@@ -32,6 +34,10 @@ class Emitter {
     for (size_t axis = 0; axis < schedule.order.size(); ++axis)
       renamed_[coordinate(schedule.order[axis])] = coordinate(axis);
     for (const size_t axis : schedule.order) extents_.push_back(rename(segment.extents[axis]));
+    const int64_t blocks = isResident() ? schedule.resident_blocks : schedule.blocks_per_row;
+    const Expr blocks_expr = schedule.hasGridBarrier() ? addSize(blocks) : blocks;
+    recipe_ = std::make_unique<Recipe>(schedule, blocks_expr, rowStart(situation));
+    if (schedule.is_cluster) fusion_.setCluster(ParallelType::BIDy);
     for (const Node& node : segment.nodes) {
       if (!node.per_element && node.kind != Node::Kind::Reduce) continue;
       for (const NodeId operand : node.operands) feeds_elements_[operand] = true;
@@ -42,15 +48,39 @@ class Emitter {
     // A row's own loads go first, so that their latency hides behind the rest.
     for (NodeId id = 0; id < segment_.nodes.size() && schedule_.row_rank < extents_.size(); ++id) {
       const Node& node = segment_.nodes[id];
-      if (node.kind == Node::Kind::Load && !node.per_element && node.operands.empty())
+      if (node.kind == Node::Kind::Load && !node.per_element && !node.per_column &&
+          node.operands.empty())
         operandFor(id, 0);
     }
+    // Copies that stand together share their wait, and reductions their barrier.
+    std::vector<NodeId> reductions;
+    for (NodeId id = 0; id < segment_.nodes.size(); ++id) {
+      const Node& node = segment_.nodes[id];
+      if (isInShared(id) && node.kind == Node::Kind::Load && node.operands.empty())
+        keptInShared(id);
+      if (node.kind == Node::Kind::Reduce && !node.per_column) reductions.push_back(id);
+    }
+    std::ranges::stable_sort(reductions, {}, [&](NodeId id) { return first_pass_[id]; });
     std::vector<const Segment::Store*> stores;
     for (const Segment::Store& store : segment_.stores) stores.push_back(&store);
     std::ranges::stable_sort(
         stores, {}, [&](const Segment::Store* store) { return first_pass_[store->value]; });
     std::unordered_map<const Segment::Store*, TensorView*> outputs;
-    for (const Segment::Store* store : stores) outputs[store] = emitStore(*store);
+    auto reduction = reductions.begin();
+    for (const Segment::Store* store : stores) {
+      for (; reduction != reductions.end() && first_pass_[*reduction] <= first_pass_[store->value];
+           ++reduction)
+        operandFor(*reduction, 0);
+      if (!store->per_column) outputs[store] = emitStore(*store);
+    }
+    for (; reduction != reductions.end(); ++reduction) operandFor(*reduction, 0);
+    for (NodeId id = 0; id < segment_.nodes.size(); ++id) {
+      if (segment_.nodes[id].per_column && segment_.nodes[id].kind == Node::Kind::Reduce)
+        partial_sums_[id] = partialSums(id);
+    }
+    for (const Segment::Store* store : stores) {
+      if (store->per_column) outputs[store] = emitColumnStore(*store);
+    }
     for (const Segment::Store& store : segment_.stores) {
       if (const auto update = updates_.find(store.tensor); update != updates_.end()) {
         fusion_.aliasOutputToInput(outputs.at(&store), inputFor(update->second));
@@ -63,6 +93,36 @@ class Emitter {
 
  private:
   static constexpr int kAsIndex = -1;  // in the place of a pass: wanted folded, as a gather's index
+
+  bool isResident() const { return schedule_.rung == Schedule::Rung::Resident; }
+
+  bool isInShared(NodeId id) const {
+    return schedule_.on_chip[id] && (schedule_.rung == Schedule::Rung::Shared || isResident());
+  }
+
+  std::optional<Expr> rowStart(const Situation& situation) {
+    if (!schedule_.anchor) return std::nullopt;
+    const TensorView* source = nullptr;
+    Expr start;
+    if (const std::optional<NodeId> load = schedule_.anchor->load) {
+      Substitution at_row_start;
+      for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
+        if (segment_.reduced[axis]) at_row_start.emplace(coordinate(axis), 0);
+      }
+      source = segment_.nodes[*load].source;
+      start = substitute(segment_.nodes[*load].address, at_row_start);
+    } else {
+      const Segment::Store& store = segment_.stores[schedule_.anchor->store.value_or(0)];
+      if (updates_.contains(store.tensor)) source = updates_.at(store.tensor);
+      for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
+        if (!segment_.reduced[axis]) start = start + coordinate(axis) * store.strides[axis];
+      }
+    }
+    start = rename(start);
+    return source == nullptr || situation.misalignmentOf(source) == 0
+               ? start
+               : start + fusion_.placementOf(inputFor(source)).start;
+  }
 
   Expr addSize(const Expr& value, Expr::Role role = Expr::Role::Size) {
     const Expr symbol = Expr::symbol(str("n", emitted_.sources.size()), role);
@@ -77,7 +137,11 @@ class Emitter {
       renamed_[symbol] =
           addSize(symbol, symbol.plainlyNonNegative() ? Expr::Role::Size : Expr::Role::Integer);
     }
-    return substitute(expr, renamed_);
+    if (!in_column_) return substitute(expr, renamed_);
+    std::vector<Expr> shifted(schedule_.row_rank, 0);
+    for (size_t axis = 0; shifted.size() < extents_.size(); ++axis)
+      shifted.push_back(coordinate(axis));
+    return substitute(substitute(expr, renamed_), atCoordinates(shifted));
   }
 
   Guard rename(Guard guard) {
@@ -106,12 +170,15 @@ class Emitter {
     return per_element ? extents_.size() : schedule_.row_rank;
   }
   std::vector<Expr> sizesOf(bool per_element) const {
+    if (in_column_)
+      return {extents_.begin() + static_cast<ptrdiff_t>(schedule_.row_rank), extents_.end()};
     return {extents_.begin(), extents_.begin() + static_cast<ptrdiff_t>(rankOf(per_element))};
   }
 
   std::vector<Expr> stridesOf(const Segment::Store& store) const {
     std::vector<Expr> strides;
-    for (size_t axis = 0; axis < rankOf(store.per_element); ++axis)
+    const size_t end = rankOf(store.per_element || store.per_column);
+    for (size_t axis = store.per_column ? schedule_.row_rank : 0; axis < end; ++axis)
       strides.push_back(store.strides[schedule_.order[axis]]);
     return strides;
   }
@@ -150,9 +217,44 @@ class Emitter {
   }
 
   TensorView* stage(TensorView* tensor, bool per_element, bool moves_vectors) const {
-    recipe_.apply(tensor, {per_element, moves_vectors});
-    if (per_element) recipe_.inlineInSerialLoop(tensor);
+    recipe_->apply(tensor, {per_element, moves_vectors});
+    if (isResident() && per_element) {
+      // A vector at a time, since the sums down the columns take most of the registers.
+      Recipe::inlineInUnrolledLoop(tensor);
+    } else if (per_element || isResident()) {
+      recipe_->inlineInSerialLoop(tensor);
+    }
     return tensor;
+  }
+
+  TensorView* partialSums(NodeId id) {
+    const Node& node = segment_.nodes[id];
+    std::vector<IterType> kinds(schedule_.row_rank, IterType::Reduction);
+    kinds.resize(extents_.size(), IterType::Iteration);
+    TensorView* sum = defineLike(node, {operandFor(node.operands[0], first_pass_[id] - 1)},
+                                 Domain(&fusion_, extents_, kinds));
+    recipe_->apply(sum, {true});
+    return recipe_->partialSums(sum);
+  }
+
+  TensorView* columnTotal(NodeId id) {
+    TensorView* all = partial_sums_.at(id);
+    TensorView* some = defineMove(&fusion_, "load", all->sizes(), {whole(all)}, all->dtype());
+    std::vector<IterType> kinds(all->rank(), IterType::Iteration);
+    kinds[0] = IterType::Reduction;
+    TensorView* total =
+        defineLike(segment_.nodes[id], {whole(some)}, Domain(&fusion_, all->sizes(), kinds));
+    for (TensorView* tensor : {some, total}) recipe_->applyToColumns(tensor, /*has_blocks=*/true);
+    some->inlineAt(3);
+    return total->inlineAt(2);
+  }
+
+  TensorView* emitColumnStore(const Segment::Store& store) {
+    in_column_ = true;
+    TensorView* output = move("store", false, {operandFor(store.value, 0)}, store.tensor->dtype());
+    in_column_ = false;
+    recipe_->applyToColumns(output, /*has_blocks=*/false);
+    return output;
   }
 
   TensorView* emitStore(const Segment::Store& store) {
@@ -165,21 +267,23 @@ class Emitter {
     const NodeId value = narrows ? node.operands[0] : store.value;
     TensorView* result =
         move("set", store.per_element, {operandFor(value, pass)}, segment_.nodes[value].dtype);
-    recipe_.apply(result, {store.per_element});
+    recipe_->apply(result, {store.per_element});
     Recipe::inlineUpToVector(result);
     TensorView* output = move("store", store.per_element, {whole(result)}, node.dtype);
-    recipe_.apply(output, {store.per_element, /*moves_vectors=*/true});
+    recipe_->apply(output, {store.per_element, /*moves_vectors=*/true});
     return output;
   }
 
   Operand operandFor(NodeId id, int pass) {
     const Node& node = segment_.nodes[id];
     if (node.kind == Node::Kind::Scalar) return {.scalar = rename(node.scalar)};
-    if (pass != kAsIndex && (!node.per_element || !recipe_.hasSerialLoop())) pass = 0;
+    if (pass != kAsIndex && (!node.per_element || !recipe_->hasSerialLoop())) pass = 0;
     if (const auto known = tensors_.find({id, pass}); known != tensors_.end())
       return whole(known->second);
     TensorView* tensor = nullptr;
-    if (schedule_.rung == Schedule::Rung::Shared && schedule_.on_chip[id]) {
+    if (node.per_column) {
+      tensor = node.kind == Node::Kind::Reduce ? columnTotal(id) : define(id, pass)->fold();
+    } else if (isInShared(id)) {
       tensor = stage(move("reload", true, {whole(keptInShared(id))}, node.dtype), true, true);
     } else {
       tensor = place(id, define(id, pass), pass);
@@ -189,16 +293,22 @@ class Emitter {
 
   TensorView* keptInShared(NodeId id) {
     if (shared_.contains(id)) return shared_.at(id);
-    const int pass = first_pass_[id] - 1;
+    const int pass = isResident() ? 0 : first_pass_[id] - 1;
     const bool is_load = segment_.nodes[id].kind == Node::Kind::Load;
     TensorView* tensor = define(id, pass);
     if (!is_load) {
-      recipe_.apply(tensor, {true});
+      recipe_->apply(tensor, {true});
       Recipe::inlineUpToVector(tensor);
       tensor = move("keep", true, {whole(tensor)}, tensor->dtype());
     }
-    recipe_.apply(tensor, {true, /*moves_vectors=*/true});
-    return shared_[id] = tensor->setMemoryType(MemoryType::Shared)->trimStorage();
+    recipe_->apply(tensor, {true, /*moves_vectors=*/true});
+    shared_[id] = tensor->setMemoryType(MemoryType::Shared);
+    if (isResident()) {
+      recipe_->inlineInSerialLoop(tensor->circularBuffer(schedule_.stages));
+    } else if (tensor->trimStorage(); is_load && segment_.nodes[id].operands.empty()) {
+      tensor->copyAsync();
+    }
+    return tensor;
   }
 
   // Decides whether a node's tensor has loops and a buffer.
@@ -206,16 +316,19 @@ class Emitter {
     const Node& node = segment_.nodes[id];
     if (node.kind == Node::Kind::Result) return tensor;
     if (node.kind == Node::Kind::Reduce) {
-      recipe_.apply(tensor, {true});
+      recipe_->apply(tensor, {true});
+      if (isResident()) recipe_->inlineInSerialLoop(tensor);
     } else if (schedule_.kind == Schedule::Kind::Transpose && schedule_.on_chip[id]) {
-      recipe_.apply(tensor->setMemoryType(MemoryType::Shared),
-                    {false, /*moves_vectors=*/true, /*is_tile=*/true});
+      recipe_->apply(tensor->setMemoryType(MemoryType::Shared),
+                     {false, /*moves_vectors=*/true, /*is_tile=*/true});
     } else if (node.kind == Node::Kind::Load && pass != kAsIndex &&
                !(schedule_.is_uniform[id] && hasLanes(node))) {
       stage(tensor, node.per_element, true);
+      if (isResident() && !node.per_element && node.operands.empty()) tensor->circularBuffer(2);
     } else if (pass != kAsIndex &&
                (schedule_.on_chip[id] || (!node.per_element && feeds_elements_[id]))) {
-      recipe_.apply(tensor, {node.per_element});
+      recipe_->apply(tensor, {node.per_element});
+      if (isResident()) recipe_->inlineInSerialLoop(tensor);
     } else {
       tensor->fold();
     }
@@ -240,14 +353,20 @@ class Emitter {
       return move(node.kind == Node::Kind::Cast ? "cast" : "select", node.per_element,
                   std::move(operands), node.dtype);
 
+    const bool reduces = node.kind == Node::Kind::Reduce;
+    const std::vector<Expr> sizes = sizesOf(node.per_element || reduces);
+    std::vector<IterType> kinds(sizes.size(), IterType::Iteration);
+    if (reduces)
+      std::fill(kinds.begin() + static_cast<ptrdiff_t>(schedule_.row_rank), kinds.end(),
+                IterType::Reduction);
+    return defineLike(node, std::move(operands), Domain(&fusion_, sizes, kinds));
+  }
+
+  TensorView* defineLike(const Node& node, std::vector<Operand> operands, Domain domain) {
     Operation operation = node.operation->withoutGraph();
     operation.operands = std::move(operands);
     operation.approximate = node.approximate;
-    std::vector<IterType> kinds(schedule_.row_rank, IterType::Iteration);
-    kinds.resize(extents_.size(),
-                 node.kind == Node::Kind::Reduce ? IterType::Reduction : IterType::Iteration);
-    operation.domain =
-        Domain(&fusion_, sizesOf(node.per_element || node.kind == Node::Kind::Reduce), kinds);
+    operation.domain = std::move(domain);
     std::vector<DataType> types;
     for (const TensorView* output : node.operation->outputs)
       types.push_back(computeType(output->dtype()));
@@ -281,7 +400,7 @@ class Emitter {
   const Updates& updates_;
   EmittedFusion emitted_;
   Fusion& fusion_;
-  Recipe recipe_;
+  std::unique_ptr<Recipe> recipe_;
   std::vector<int> first_pass_;
   std::vector<bool> feeds_elements_;
   Substitution renamed_;
@@ -290,12 +409,15 @@ class Emitter {
   std::unordered_map<const TensorView*, TensorView*> inputs_;
   std::map<std::pair<NodeId, int>, TensorView*> tensors_;  // by node and pass
   std::unordered_map<NodeId, TensorView*> shared_;
+  std::unordered_map<NodeId, TensorView*> partial_sums_;
+  bool in_column_ = false;  // tensors then have the reduced axes alone
 };
 
 }  // namespace
 
-EmittedFusion emitFusion(const Segment& segment, const Schedule& schedule, const Updates& updates) {
-  return Emitter(segment, schedule, updates).emit();
+EmittedFusion emitFusion(const Situation& situation, const Segment& segment,
+                         const Schedule& schedule, const Updates& updates) {
+  return Emitter(situation, segment, schedule, updates).emit();
 }
 
 }  // namespace fusewright

@@ -28,6 +28,7 @@ struct EmittedFusion {
 
 // Outputs are in the order of the segment's stores. Those in `updates` overwrite that input, which
 // every load of it must address as the store does.
-EmittedFusion emitFusion(const Segment& segment, const Schedule& schedule, const Updates& updates);
+EmittedFusion emitFusion(const Situation& situation, const Segment& segment,
+                         const Schedule& schedule, const Updates& updates);
 
 }  // namespace fusewright

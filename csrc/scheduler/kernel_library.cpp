@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "base/error.h"
 #include "kernel_ir/launch.h"
@@ -55,9 +56,11 @@ ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Sour
   return {{laid_out.spanBytes()}, {1}};
 }
 
-LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment& segment,
-                                      const Schedule& schedule, const Updates& updates) {
-  EmittedFusion emitted = emitFusion(segment, schedule, updates);
+LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment& original,
+                                      const Candidate& candidate, const Updates& updates) {
+  const Segment& segment = candidate.rewritten ? *candidate.rewritten : original;
+  const Schedule& schedule = candidate.schedule;
+  EmittedFusion emitted = emitFusion(situation, segment, schedule, updates);
   const Signature signature = emitted.fusion->signature();
   LowerOptions options = options_;
   const Bindings& example = options.example.emplace(exampleFor(situation, emitted, signature));
@@ -78,27 +81,32 @@ LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment&
   const int64_t shared_bytes = evaluate((*found)->shared_bytes, example);
   const double time = estimateTime(situation, segment, schedule,
                                    {shared_bytes, kir::estimateRegisters(**found)}, target());
-  return {*found, schedule, std::move(emitted.sources), shared_bytes, time};
+  return {*found, schedule, candidate.rewritten, std::move(emitted.sources), shared_bytes, time};
 }
 
-std::pair<Schedule, double> KernelLibrary::choose(const Situation& situation,
-                                                  const Segment& segment) {
-  std::vector<std::pair<Schedule, double>> timed;
-  for (Schedule& schedule : candidateSchedules(situation, segment, target())) {
+std::pair<Candidate, double> KernelLibrary::choose(const Situation& situation,
+                                                   const Segment& segment) {
+  std::vector<std::pair<Candidate, double>> timed;
+  for (Candidate& candidate : candidateSchedules(situation, segment, target())) {
+    const Schedule& schedule = candidate.schedule;
     double time = 0;
-    if (schedule.rung == Schedule::Rung::Shared) {
-      const LoweredSegment lowered = lowerAs(situation, segment, schedule, {});
+    if (schedule.rung == Schedule::Rung::Shared || schedule.stages > 0) {
+      const LoweredSegment lowered = lowerAs(situation, segment, candidate, {});
       if (lowered.shared_bytes > target().shared_bytes_per_block) continue;
       time = lowered.time;
     } else {
-      time = estimateTime(situation, segment, schedule, {}, target());
+      time = estimateTime(situation, candidate.rewritten ? *candidate.rewritten : segment, schedule,
+                          {}, target());
     }
-    timed.emplace_back(std::move(schedule), time);
+    if (schedule.rung == Schedule::Rung::Resident) return {std::move(candidate), time};
+    timed.emplace_back(std::move(candidate), time);
   }
+  if (timed.empty()) return {{}, std::numeric_limits<double>::infinity()};
   // A lower rung must win clearly, so that the choice does not flicker with the row count.
   constexpr double kMargin = 0.85;
   const auto& [lowest, time] = timed.back();
-  return lowest.blocks_per_row > 1 && time < kMargin * timed[0].second ? timed.back() : timed[0];
+  return lowest.schedule.hasGridBarrier() && time < kMargin * timed[0].second ? timed.back()
+                                                                              : timed[0];
 }
 
 double KernelLibrary::timeOf(const Situation& situation, const Segment& segment) {

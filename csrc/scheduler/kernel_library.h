@@ -14,6 +14,7 @@ namespace fusewright {
 struct LoweredSegment {
   std::shared_ptr<const kir::Kernel> kernel;
   Schedule schedule;
+  std::shared_ptr<const Segment> rewritten;  // what the schedule is for, if not the segment itself
   std::vector<EmittedFusion::Source> sources;
   int64_t shared_bytes = 0;
   double time = 0;
@@ -24,7 +25,8 @@ class KernelLibrary {
   explicit KernelLibrary(LowerOptions options) : options_(std::move(options)) {}
 
   const Target& target() const { return options_.target; }
-  // The estimated time of the best schedule. It lowers only where shared memory is at stake.
+  // The estimated time of the best schedule, or infinity if there is none. It lowers only where
+  // shared memory is at stake.
   double timeOf(const Situation& situation, const Segment& segment);
   // With the fastest schedule that the allocator finds room for. A ScheduleError means that
   // `updates` cannot be made in place.
@@ -32,9 +34,9 @@ class KernelLibrary {
                               const Updates& updates);
 
  private:
-  std::pair<Schedule, double> choose(const Situation& situation, const Segment& segment);
+  std::pair<Candidate, double> choose(const Situation& situation, const Segment& segment);
   LoweredSegment lowerAs(const Situation& situation, const Segment& segment,
-                         const Schedule& schedule, const Updates& updates);
+                         const Candidate& candidate, const Updates& updates);
 
   LowerOptions options_;
   // By the scheduled fusion's text; the variants differ in what they assume of the arguments.

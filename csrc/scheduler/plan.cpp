@@ -129,13 +129,13 @@ class PlanWriter {
   LoweredSegment lowerInPlaceIfSafe(const Segment& segment) {
     Updates in_place;
     for (const Segment::Store& store : segment.stores) {
-      if (!updates_.contains(store.tensor)) continue;
+      if (!updates_.contains(store.tensor) || store.per_column) continue;
       const TensorView* input = updates_.at(store.tensor);
       const bool is_read_later =
           last_reader_.contains(input) && isAfter(last_reader_.at(input), &segment);
       if (!is_read_later && std::ranges::all_of(segment.nodes, [&](const Segment::Node& node) {
             return node.source != input ||
-                   (node.address == addressOf(store) && node.operands.empty() &&
+                   (!node.per_column && node.address == addressOf(store) && node.operands.empty() &&
                     node.per_element == store.per_element);
           })) {
         in_place[store.tensor] = input;
@@ -192,7 +192,7 @@ class PlanWriter {
   }
 
   void explain(const PlannedSegment& planned, const LoweredSegment& lowered) {
-    const Segment& segment = planned.segment;
+    const Segment& segment = lowered.rewritten ? *lowered.rewritten : planned.segment;
     std::string& text = plan_.explanation;
     text += str("kernel ", plan_.steps.size() - 1, ": ", lowered.schedule, " over ",
                 evaluate(segment.extents, situation_.bindings()), ", ", lowered.shared_bytes,

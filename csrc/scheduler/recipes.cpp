@@ -1,12 +1,19 @@
 #include "scheduler/recipes.h"
+#include "ops/movement.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace fusewright {
 namespace {
 
 using Kind = Schedule::Kind;
+
+bool isSerial(const IterDomain* axis) {
+  return axis->getParallelType() == ParallelType::Serial ||
+         axis->getParallelType() == ParallelType::Unswitch;
+}
 
 // Merges `count` axes from `first` on; with none, there is no axis.
 IterDomain* mergeRun(TensorView* tensor, size_t first, size_t count) {
@@ -21,10 +28,12 @@ class Loops {
   explicit Loops(TensorView* tensor) : tensor_(tensor) {}
 
   // Splits `factor` elements off the inside of `axis`, which becomes the rest.
-  IterDomain* peel(IterDomain*& axis, const Expr& factor) {
+  IterDomain* peel(IterDomain*& axis, const Expr& factor,
+                   const std::optional<Expr>& start = std::nullopt) {
     if (axis == nullptr || factor == 1) return nullptr;
     const int64_t position = positionOf(axis);
-    tensor_->split(position, factor);
+    start ? tensor_->splitAligned(position, factor.offset(), *start)
+          : tensor_->split(position, factor);
     axis = tensor_->axis(position);
     return tensor_->axis(position + 1);
   }
@@ -96,19 +105,24 @@ void Recipe::apply(TensorView* tensor, const Role& role) const {
   IterDomain* row = mergeRun(tensor, rows != nullptr ? 1 : 0,
                              role.per_element ? schedule_.order.size() - schedule_.row_rank : 0);
   const bool is_inner = schedule_.kind == Kind::Inner;
-  IterDomain* lanes = loops.peel(is_inner ? row : rows, schedule_.vector);
+  IterDomain* lanes = loops.peel(is_inner ? row : rows, schedule_.vector, row_start_);
   IterDomain* x = loops.peel(is_inner ? row : rows, schedule_.threads_x);
   IterDomain* y = loops.peel(is_inner ? rows : row, schedule_.threads_y);
+  if (schedule_.rung == Schedule::Rung::Resident) {
+    IterDomain* blocks = loops.peel(rows, blocks_);
+    return loops.arrange(
+        {{blocks, BIDx}, {rows, Serial}, {y, TIDy}, {row, Unroll}, {x, TIDx}, {lanes, lane_type}});
+  }
   // A row in registers has no serial loop: all that is left of it is unrolled.
   IterDomain* unrolled =
       schedule_.rung == Schedule::Rung::Registers
           ? std::exchange(row, nullptr)
           : loops.peel(schedule_.kind == Kind::Pointwise ? rows : row, schedule_.unroll);
-  IterDomain* shares = loops.peel(row, blocks_per_row_);
+  IterDomain* shares = loops.peel(row, blocks_);
   loops.arrange({{rows, BIDx},
                  {shares, BIDy},
                  {is_inner ? y : nullptr, TIDy},
-                 {row, Serial},
+                 {row, schedule_.unswitches ? Unswitch : Serial},
                  {unrolled, Unroll},
                  {is_inner ? nullptr : y, TIDy},
                  {x, TIDx},
@@ -118,14 +132,52 @@ void Recipe::apply(TensorView* tensor, const Role& role) const {
 void Recipe::inlineInSerialLoop(TensorView* tensor) const {
   if (!hasSerialLoop()) return;
   const Axes& loop = tensor->domain().loop();
-  tensor->inlineAt(std::ranges::find(loop, ParallelType::Serial, &IterDomain::getParallelType) -
+  tensor->inlineAt(std::ranges::find_if(loop, isSerial) - loop.begin() + 1);
+}
+
+TensorView* Recipe::partialSums(TensorView* reduction) const {
+  using enum ParallelType;
+  TensorView* own = reduction->rFactor(schedule_.threads_y > 1 ? Shape{1, 2} : Shape{1});
+  Shape blocks_first(own->rank());
+  std::iota(blocks_first.begin(), blocks_first.end(), -1);
+  TensorView* published = permute(own, blocks_first)->setMemoryType(MemoryType::Global);
+  Loops loops(published);
+  IterDomain* blocks = published->axis(0);
+  IterDomain* columns = mergeRun(published, 1, own->rank() - 1);
+  IterDomain* lanes = loops.peel(columns, schedule_.vector);
+  IterDomain* x = loops.peel(columns, schedule_.threads_x);
+  loops.arrange({{blocks, BIDx}, {columns, Unroll}, {x, TIDx}, {lanes, TryVectorize}});
+  return published;
+}
+
+void Recipe::applyToColumns(TensorView* tensor, bool has_blocks) const {
+  using enum ParallelType;
+  Loops loops(tensor);
+  IterDomain* partials = has_blocks ? tensor->axis(0) : nullptr;
+  IterDomain* columns =
+      mergeRun(tensor, has_blocks ? 1 : 0, schedule_.order.size() - schedule_.row_rank);
+  IterDomain* x = loops.peel(columns, schedule_.columns_per_block);
+  IterDomain* blocks = loops.peel(columns, blocks_);
+  IterDomain* y = loops.peel(partials, schedule_.threads_y);
+  IterDomain* unrolled = loops.peel(partials, schedule_.partials_in_flight);
+  loops.arrange({{blocks, BIDx},
+                 {columns, Serial},
+                 {partials, Serial},
+                 {unrolled, Unroll},
+                 {y, TIDy},
+                 {x, TIDx}});
+}
+
+void Recipe::inlineInUnrolledLoop(TensorView* tensor) {
+  const Axes& loop = tensor->domain().loop();
+  tensor->inlineAt(std::ranges::find(loop, ParallelType::Unroll, &IterDomain::getParallelType) -
                    loop.begin() + 1);
 }
 
 void Recipe::inlineUpToVector(TensorView* tensor) {
   const Axes& loop = tensor->domain().loop();
   const auto last_outer = std::find_if(loop.rbegin(), loop.rend(), [](const IterDomain* axis) {
-    return isLaunch(axis->getParallelType()) || axis->getParallelType() == ParallelType::Serial;
+    return isLaunch(axis->getParallelType()) || isSerial(axis);
   });
   tensor->inlineAt(loop.rend() - last_outer);
 }

@@ -1,6 +1,7 @@
 // The splits and bindings that a Schedule stands for.
 #pragma once
 
+#include <optional>
 #include "scheduler/schedule.h"
 
 namespace fusewright {
@@ -14,21 +15,30 @@ struct Role {
 
 class Recipe {
  public:
-  // `blocks_per_row` is the symbol for it, if the schedule has more than one.
-  Recipe(const Schedule& schedule, Expr blocks_per_row)
-      : schedule_(schedule), blocks_per_row_(std::move(blocks_per_row)) {}
+  // `blocks` stands for the schedule's blocks_per_row or resident_blocks. `row_start` is for a
+  // schedule with an anchor.
+  Recipe(const Schedule& schedule, Expr blocks, std::optional<Expr> row_start)
+      : schedule_(schedule), blocks_(std::move(blocks)), row_start_(std::move(row_start)) {}
 
   void apply(TensorView* tensor, const Role& role) const;
-  // Whether the row is walked by a serial loop, a few vectors at a time.
+  // Whether there is a serial loop: along the row, or for resident blocks from row to row.
   bool hasSerialLoop() const;
   // Shares that loop with the consumers.
   void inlineInSerialLoop(TensorView* tensor) const;
+  // Turns a reduction across the rows, to which `apply` has been applied, into each block's share
+  // of it. That is in global memory, with the blocks as its first axis.
+  TensorView* partialSums(TensorView* reduction) const;
+  // For what follows from such sums: the columns, and with `has_blocks` that first axis too.
+  void applyToColumns(TensorView* tensor, bool has_blocks) const;
+
+  static void inlineInUnrolledLoop(TensorView* tensor);
   // Shares all but the vector with the consumers.
   static void inlineUpToVector(TensorView* tensor);
 
  private:
   const Schedule& schedule_;
-  Expr blocks_per_row_;
+  Expr blocks_;
+  std::optional<Expr> row_start_;
 };
 
 }  // namespace fusewright

@@ -1,12 +1,15 @@
 // How a segment is to run: a plain struct of parameters, chosen from its structure and sizes.
 #pragma once
 
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/target.h"
 #include "scheduler/segment.h"
 #include "scheduler/situation.h"
+#include "scheduler/traffic.h"
 
 namespace fusewright {
 
@@ -18,7 +21,13 @@ struct Schedule {
     Outer,      // it is not
   };
   // Where values stay that are needed both before and after a reduction.
-  enum class Rung : uint8_t { None, Registers, Shared, ReadAgain };
+  enum class Rung : uint8_t {
+    None,
+    Registers,
+    Shared,
+    ReadAgain,
+    Resident,  // with sums down the columns too: blocks stay, and take one row after another
+  };
 
   Kind kind = Kind::Pointwise;
   Rung rung = Rung::None;
@@ -27,11 +36,28 @@ struct Schedule {
   size_t row_rank = 0;
 
   int64_t vector = 1;
-  int64_t unroll = 1;  // vectors a thread has in flight; under Registers, all that it holds
+  int64_t unroll = 1;       // vectors a thread has in flight; under Registers, all that it holds
+  bool unswitches = false;  // full steps of the serial loop take a copy without guards
   int64_t threads_x = 1;
   int64_t threads_y = 1;
-  // Above 1, blocks share a row and meet at a grid barrier. It is passed at run time.
+  // Above 1, blocks share a row. Unless they are a cluster, they meet at a grid barrier, and their
+  // number is passed at run time.
   int64_t blocks_per_row = 1;
+  bool is_cluster = false;
+
+  // Inner, where rows start anywhere within a vector: the load or the store that vectors align to.
+  std::optional<Stream> anchor;
+
+  // Resident: the blocks, passed at run time; the rows on their way into shared memory; and how the
+  // blocks' partial sums are added up at the end.
+  int64_t resident_blocks = 0;
+  int64_t stages = 0;
+  int64_t columns_per_block = 0;
+  int64_t partials_in_flight = 0;
+
+  bool hasGridBarrier() const {
+    return (blocks_per_row > 1 && !is_cluster) || rung == Rung::Resident;
+  }
 
   // Transpose: the last axes run along the stores, and those before them along the tiled loads.
   size_t store_axes = 0;
@@ -47,8 +73,14 @@ struct Schedule {
 // "inner normalization, row in registers"
 std::string toString(const Schedule& schedule);
 
-// The ladder, best rung first. The last needs no more than any GPU has.
-std::vector<Schedule> candidateSchedules(const Situation& situation, const Segment& segment,
-                                         const Target& target);
+struct Candidate {
+  Schedule schedule;
+  std::shared_ptr<const Segment> rewritten;  // what it schedules, unless that is the segment itself
+};
+
+// The ladder, best rung first. The last needs no more than any GPU has. It is empty only for a
+// segment with more sums down its columns than a block can hold.
+std::vector<Candidate> candidateSchedules(const Situation& situation, const Segment& segment,
+                                          const Target& target);
 
 }  // namespace fusewright

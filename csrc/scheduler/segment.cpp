@@ -3,11 +3,12 @@
 namespace fusewright {
 
 int instructionsFor(const Operation& operation) {
-  if (operation.kind == Operation::Kind::Reduce) return operation.outputs.size() > 1 ? 12 : 1;
+  if (operation.kind == Operation::Kind::Reduce) return operation.outputs.size() > 1 ? 6 : 1;
   if (operation.kind != Operation::Kind::Pointwise) return operation.operands.size() > 1 ? 2 : 0;
   const int scale = operation.operand_type == DataType::Double ? 4 : 1;
   switch (operation.opcode) {
     case Opcode::Exp:
+    case Opcode::ExpFlushed:
     case Opcode::Exp2:
     case Opcode::Sqrt:
     case Opcode::Rsqrt:

@@ -4,6 +4,7 @@
 // position in one iteration space. A row is a position on the axes that are not reduced.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ir/tensor_view.h"
@@ -28,6 +29,8 @@ struct Segment {
     DataType dtype;
     std::vector<NodeId> operands;
     bool per_element = false;  // varies within a row
+    // A reduction across the rows, or what follows from one. Nothing else reads such a node.
+    bool per_column = false;
 
     const TensorView* source = nullptr;
     Expr address;  // in elements
@@ -45,6 +48,7 @@ struct Segment {
     NodeId value;
     bool per_element;           // else one for each row
     std::vector<Expr> strides;  // one for each axis of the space; unused ones are 0
+    bool per_column = false;    // in the place of one for each row
   };
 
   // Expressions use coordinate(i) for axis i. No extent is the constant 1.
@@ -52,6 +56,7 @@ struct Segment {
   std::vector<bool> reduced;
   std::vector<Node> nodes;  // operands first
   std::vector<Store> stores;
+  std::vector<std::shared_ptr<const Operation>> made;  // by rewrites, for nodes to point to
 };
 
 // Instructions that an operation costs for one element, roughly.

@@ -1,7 +1,9 @@
 #include "scheduler/segment_builder.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/define.h"
@@ -20,6 +22,18 @@ std::vector<Expr> inSpaceOrder(const std::vector<Expr>& by_axis, const Group::Me
   return result;
 }
 
+bool spans(const Group& group, const Group::Member& member, size_t axis) {
+  return member.per_element || group.reduced[axis] == member.per_column;
+}
+
+std::vector<Expr> extentsOf(const Group& group, const Group::Member& member) {
+  std::vector<Expr> extents;
+  for (size_t axis = 0; axis < group.extents.size(); ++axis) {
+    if (spans(group, member, axis)) extents.push_back(group.extents[axis]);
+  }
+  return extents;
+}
+
 class Builder {
  public:
   Builder(const Situation& situation, const Group& group,
@@ -36,14 +50,15 @@ class Builder {
   std::optional<BuiltSegment> build() {
     for (const Group::Member& member : group_.stored) {
       const std::vector<Expr> in_space =
-          placeOf(inSpaceOrder(situation_.sizesOf(member.tensor), member), member.per_element);
+          placeOf(inSpaceOrder(situation_.sizesOf(member.tensor), member), member);
+      in_column_ = member.per_column;
       Place place{.coordinates = in_space,
                   .is_in_empty_row = member.per_element && has_empty_rows_};
       for (size_t i = 0; i < member.order.size(); ++i)
         place.coordinates[member.order[i]] = in_space[i];
       const NodeId value = compute(member.tensor, place);
-      segment_.stores.push_back(
-          {member.tensor, value, member.per_element && hasRows(), storeStrides(member)});
+      segment_.stores.push_back({member.tensor, value, member.per_element && hasRows(),
+                                 storeStrides(member), member.per_column});
     }
     if (has_failed_) return std::nullopt;
     return std::move(built_);
@@ -64,27 +79,27 @@ class Builder {
 
   bool hasRows() const { return std::ranges::count(group_.reduced, true) > 0; }
 
-  std::vector<Expr> placeOf(const std::vector<Expr>& sizes, bool per_element) const {
+  std::vector<Expr> placeOf(const std::vector<Expr>& sizes, const Group::Member& part) const {
     std::vector<Expr> axes;
     for (size_t axis = 0; axis < group_.extents.size(); ++axis) {
-      if (per_element || !group_.reduced[axis]) axes.push_back(coordinate(axis));
+      if (spans(group_, part, axis)) axes.push_back(coordinate(axis));
     }
     const Substitution in_space = atCoordinates(axes);
     std::vector<Expr> coordinates;
-    if (withoutOnes(sizes) == extentsOf(group_, per_element)) {
+    if (withoutOnes(sizes) == extentsOf(group_, part)) {
       size_t next = 0;
       for (const Expr& size : sizes) coordinates.push_back(size == 1 ? 0 : axes[next++]);
       return coordinates;
     }
-    coordinates = reshapeCoordinates(sizes, extentsOf(group_, per_element));
+    coordinates = reshapeCoordinates(sizes, extentsOf(group_, part));
     for (Expr& each : coordinates) each = facts_.simplify(substitute(each, in_space));
     return coordinates;
   }
 
   std::vector<Expr> storeStrides(const Group::Member& member) const {
     const std::vector<Expr> sizes = inSpaceOrder(situation_.sizesOf(member.tensor), member);
-    std::vector<Expr> strides = rowMajorStrides(extentsOf(group_, member.per_element));
-    if (withoutOnes(sizes) == extentsOf(group_, member.per_element)) {
+    std::vector<Expr> strides = rowMajorStrides(extentsOf(group_, member));
+    if (withoutOnes(sizes) == extentsOf(group_, member)) {
       const std::vector<Expr> own = inSpaceOrder(situation_.stridesOf(member.tensor), member);
       strides.clear();
       for (size_t axis = 0; axis < sizes.size(); ++axis) {
@@ -92,7 +107,7 @@ class Builder {
       }
     }
     for (size_t axis = 0; axis < group_.extents.size(); ++axis) {
-      if (!member.per_element && group_.reduced[axis])
+      if (!spans(group_, member, axis))
         strides.insert(strides.begin() + static_cast<ptrdiff_t>(axis), 0);
     }
     return strides;
@@ -110,8 +125,9 @@ class Builder {
       return std::ranges::any_of(guard,
                                  [&](const Condition& each) { return variesInRow(each.slack); });
     };
+    node.per_column = in_column_;
     node.per_element =
-        node.kind != Node::Kind::Reduce &&
+        !in_column_ && node.kind != Node::Kind::Reduce &&
         (node.per_element ||
          std::ranges::any_of(node.operands,
                              [&](NodeId id) { return segment_.nodes[id].per_element; }) ||
@@ -137,14 +153,14 @@ class Builder {
   }
 
   NodeId obtain(const TensorView* tensor, const Place& place) {
-    for (const auto& [known, node] : obtained_[tensor]) {
+    for (const auto& [known, node] : obtained_[in_column_][tensor]) {
       if (known == place) return node;
     }
     const Provision provision = tensor->isFusionInput() ? Provision::Load : provision_(tensor);
     if (provision == Provision::Impossible || has_failed_) return fail();
     const NodeId node = provision == Provision::Load ? load(tensor, place) : compute(tensor, place);
 
-    obtained_[tensor].emplace_back(place, node);
+    obtained_[in_column_][tensor].emplace_back(place, node);
     return node;
   }
 
@@ -165,7 +181,8 @@ class Builder {
     }
     for (const NodeId id : loads_) {
       const Node& other = segment_.nodes[id];
-      if (other.source == tensor && other.address == node.address && other.valid == node.valid &&
+      if (other.source == tensor && other.per_column == in_column_ &&
+          other.address == node.address && other.valid == node.valid &&
           other.operands == node.operands && other.operation == node.operation &&
           !has_empty_rows_) {
         return id;
@@ -204,7 +221,7 @@ class Builder {
   }
 
   NodeId compute(const TensorView* tensor, const Place& place) {
-    for (const auto& [known, node] : computed_[tensor]) {
+    for (const auto& [known, node] : computed_[in_column_][tensor]) {
       if (known == place) return node;
     }
     const Operation& operation = *tensor->definition();
@@ -214,9 +231,7 @@ class Builder {
     } else if (operation.kind == Operation::Kind::Move) {
       node = move(operation, place);
     } else if (operation.kind == Operation::Kind::Gather) {
-      node = obtain(operation.operands[1],
-                    {place.coordinates, place.valid, &operation,
-                     obtain(operation.operands[0], place), place.is_in_empty_row});
+      node = gather(operation, place);
     } else {
       Node apply{.kind = Node::Kind::Apply,
                  .dtype = computeType(tensor->dtype()),
@@ -226,16 +241,27 @@ class Builder {
       node = add(std::move(apply));
     }
     node = cast(node, tensor->dtype());  // half types are computed in float
-    computed_[tensor].emplace_back(place, node);
+    computed_[in_column_][tensor].emplace_back(place, node);
     for (const bool per_element : {false, true}) {
       const Group::Member member{tensor, per_element || !hasRows()};
-      if (place.valid.empty() && place.gather == nullptr && (!per_element || hasRows()) &&
-          fits(situation_, group_, member) &&
-          place.coordinates == placeOf(situation_.sizesOf(tensor), member.per_element)) {
+      if (!in_column_ && place.valid.empty() && place.gather == nullptr &&
+          (!per_element || hasRows()) && fits(situation_, group_, member) &&
+          place.coordinates == placeOf(situation_.sizesOf(tensor), member)) {
         built_.storable.push_back(member);
       }
     }
     return node;
+  }
+
+  NodeId gather(const Operation& operation, const Place& place) {
+    if (in_column_) return fail();
+    const NodeId result = obtain(operation.operands[1],
+                                 {place.coordinates, place.valid, &operation,
+                                  obtain(operation.operands[0], place), place.is_in_empty_row});
+    // Only a load checks the index.
+    const bool is_checked = std::ranges::any_of(
+        loads_, [&](NodeId id) { return segment_.nodes[id].operation == &operation; });
+    return is_checked ? result : fail();
   }
 
   NodeId move(const Operation& operation, const Place& place) {
@@ -254,8 +280,10 @@ class Builder {
 
   NodeId resultOf(const TensorView* tensor, const Place& place) {
     const Operation* operation = tensor->definition();
-    if (std::ranges::count(group_.reductions, operation) == 0 || place.gather != nullptr ||
-        place.coordinates != placeOf(situation_.sizesOf(tensor), false)) {
+    if (std::ranges::count(in_column_ ? group_.column_reductions : group_.reductions, operation) ==
+            0 ||
+        place.coordinates !=
+            placeOf(situation_.sizesOf(tensor), {.per_element = false, .per_column = in_column_})) {
       return fail();
     }
     if (!reductions_.contains(operation)) {
@@ -265,9 +293,12 @@ class Builder {
       Node reduce{.kind = Node::Kind::Reduce,
                   .dtype = computeType(operation->outputs[0]->dtype()),
                   .operation = operation};
+      const Place element{.coordinates = placeOf(extents, {.per_element = true}),
+                          .is_in_empty_row = has_empty_rows_};
+      const bool is_column = std::exchange(in_column_, false);
       for (const Operand& operand : operation->operands)
-        reduce.operands.push_back(obtain(
-            operand, {.coordinates = placeOf(extents, true), .is_in_empty_row = has_empty_rows_}));
+        reduce.operands.push_back(obtain(operand, element));
+      in_column_ = is_column;
       const NodeId node = add(std::move(reduce));
       reductions_[operation] = node;
     }
@@ -288,8 +319,9 @@ class Builder {
   BuiltSegment built_;
   Segment& segment_;
   Facts facts_;
-  Memo obtained_;
-  Memo computed_;
+  bool in_column_ = false;
+  std::array<Memo, 2> obtained_;  // by in_column_
+  std::array<Memo, 2> computed_;
   std::unordered_map<const Operation*, NodeId> reductions_;
   std::unordered_map<size_t, NodeId> casts_;  // by value and type
   std::vector<NodeId> loads_;
@@ -310,17 +342,9 @@ std::vector<Expr> withoutOnes(std::vector<Expr> sizes) {
   return sizes;
 }
 
-std::vector<Expr> extentsOf(const Group& group, bool per_element) {
-  std::vector<Expr> extents;
-  for (size_t axis = 0; axis < group.extents.size(); ++axis) {
-    if (per_element || !group.reduced[axis]) extents.push_back(group.extents[axis]);
-  }
-  return extents;
-}
-
 bool fits(const Situation& situation, const Group& group, const Group::Member& member) {
   const std::vector<Expr> sizes = inSpaceOrder(situation.sizesOf(member.tensor), member);
-  const std::vector<Expr> extents = extentsOf(group, member.per_element);
+  const std::vector<Expr> extents = extentsOf(group, member);
   if (withoutOnes(sizes) == extents) return true;
   const std::vector<Expr> strides = inSpaceOrder(situation.stridesOf(member.tensor), member);
   const std::vector<Expr> packed = rowMajorStrides(sizes);

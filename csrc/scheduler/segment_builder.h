@@ -15,12 +15,14 @@ struct Group {
     const TensorView* tensor;
     bool per_element;  // it spans the whole space in row-major order, or else the rows
     std::vector<size_t> order = {};  // of its axes in the space, if they are permuted
+    bool per_column = false;         // in the place of the rows, it spans the reduced axes
   };
 
   std::vector<Expr> extents;
   std::vector<bool> reduced;
   std::vector<const Operation*> reductions;
   std::vector<Member> stored;
+  std::vector<const Operation*> column_reductions;  // over the axes that are not `reduced`
 };
 
 // How the segmenter wants a tensor to be obtained.
@@ -44,8 +46,7 @@ std::optional<BuiltSegment> buildSegment(
 
 // The sizes that are not the constant 1.
 std::vector<Expr> withoutOnes(std::vector<Expr> sizes);
-// Those of the whole space, or of its rows.
-std::vector<Expr> extentsOf(const Group& group, bool per_element);
+
 // Whether the tensor's elements can be stored from that part of the space.
 bool fits(const Situation& situation, const Group& group, const Group::Member& member);
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "scheduler/cost_model.h"
+#include "scheduler/joining.h"
 #include "scheduler/segment_builder.h"
 
 namespace fusewright {
@@ -29,29 +30,6 @@ std::vector<const TensorView*> sourcesOf(const Segment& segment) {
     if (node.source != nullptr) sources.push_back(node.source);
   }
   return sources;
-}
-
-// The order in which a tensor's axes stood before the latest permutation on its main path.
-std::vector<size_t> orderBeforePermutation(const TensorView* tensor) {
-  constexpr int kMostSteps = 32;
-  const std::vector<Expr> own = AccessMap::identity(tensor->rank()).coordinates;
-  for (int step = 0; step < kMostSteps && !tensor->isGiven() &&
-                     tensor->definition()->kind != Operation::Kind::Reduce;
-       ++step) {
-    const std::vector<Operand>& operands = tensor->definition()->operands;
-    const auto main = std::ranges::find_if(operands, [&](const Operand& operand) {
-      return operand.tensor != nullptr && std::ranges::is_permutation(operand.map.coordinates, own);
-    });
-    if (main == operands.end()) break;
-    if (main->map.coordinates != own) {
-      std::vector<size_t> order;
-      for (const Expr& each : main->map.coordinates)
-        order.push_back(std::ranges::find(own, each) - own.begin());
-      return order;
-    }
-    tensor = main->tensor;
-  }
-  return {};
 }
 
 std::string microseconds(double time) { return str(std::round(time * 10) / 10, " us"); }
@@ -95,6 +73,7 @@ class Segmenter {
     std::string why_apart;
     double time = 0;
     std::vector<const Operation*> external;
+    std::vector<const TensorView*> storable;  // those that have their home here, unless stored
   };
   struct Home {
     size_t kernel;
@@ -169,30 +148,6 @@ class Segmenter {
     return group;
   }
 
-  // The ways to give `host` the work of `guest` too, if their spaces agree.
-  std::vector<Group> joined(Group host, const Group& guest) const {
-    if (!guest.reductions.empty()) {
-      if (host.extents != guest.extents ||
-          (!host.reductions.empty() && host.reduced != guest.reduced))
-        return {};
-      host.reduced = guest.reduced;
-      host.reductions.push_back(guest.reductions[0]);
-      host.stored.insert(host.stored.end(), guest.stored.begin(), guest.stored.end());
-      return {host};
-    }
-    const TensorView* tensor = guest.stored[0].tensor;
-    std::vector<Group::Member> members = {{tensor, true}, {tensor, false}};
-    if (const std::vector<size_t> order = orderBeforePermutation(tensor);
-        !order.empty() && !host.reductions.empty()) {
-      members.push_back({tensor, true, order});
-    }
-    std::vector<Group> groups;
-    for (const Group::Member& member : members) {
-      if (fits(situation_, host, member)) groups.emplace_back(host).stored.push_back(member);
-    }
-    return groups;
-  }
-
   // The kernels that share data with a segment and run late enough to take its work, latest first.
   std::vector<size_t> possibleHosts(const Segment& segment) const {
     size_t earliest = 0;
@@ -225,7 +180,7 @@ class Segmenter {
       const auto refuse = [&](const auto&... why) {
         if (why_apart.empty()) why_apart = str(name, " ", why...);
       };
-      const std::vector<Group> groups = joined(kernels_[index].group, own);
+      const std::vector<Group> groups = joined(situation_, kernels_[index].group, own);
       if (groups.empty()) {
         refuse(
             "has another shape, or reduces other axes, than the kernel that it shares data with");
@@ -242,6 +197,10 @@ class Segmenter {
       } else {
         const double time = timeOf(index, *group, built->segment);
         const double apart = kernels_[index].time + own_time;
+        if (std::isinf(time)) {
+          refuse("would need more running totals than a block can hold");
+          continue;
+        }
         if (fuse_always_ || time * kSplitMargin <= apart)
           return commit(index, {*group, kernels_[index].why_apart, time}, *built);
         refuse("is faster apart: ", microseconds(apart), " against ", microseconds(time), " fused");
@@ -252,11 +211,20 @@ class Segmenter {
   }
 
   void commit(size_t index, Kernel kernel, const BuiltSegment& built) {
+    // What it could have stored from another space may not fit the new one.
+    if (index < kernels_.size() && (kernels_[index].group.extents != kernel.group.extents ||
+                                    kernels_[index].group.reduced != kernel.group.reduced)) {
+      for (const TensorView* tensor : kernels_[index].storable) homes_.erase(tensor);
+    } else if (index < kernels_.size()) {
+      kernel.storable = std::move(kernels_[index].storable);
+    }
     kernels_.resize(std::max(kernels_.size(), index + 1));
     for (const Group::Member& member : kernel.group.stored)
       homes_[member.tensor] = {index, member.per_element};
     for (const Group::Member& member : built.storable) {
-      if (!isStored(member.tensor)) homes_.emplace(member.tensor, Home{index, member.per_element});
+      if (!isStored(member.tensor) &&
+          homes_.emplace(member.tensor, Home{index, member.per_element}).second)
+        kernel.storable.push_back(member.tensor);
     }
     kernels_[index] = std::move(kernel);
     for (const TensorView* source : sourcesOf(built.segment)) {

@@ -22,6 +22,18 @@ Situation::Situation(const Fusion& fusion, const Signature& signature, Bindings 
     if (!always_leads && size.kind() == Expr::Kind::Symbol && valueOf(size) == 1)
       known_.emplace(size, 1);
   }
+  // A gather's index may be smaller than its source, but seldom is.
+  for (const Signature::Requirement& requirement : signature.requirements) {
+    const Expr part = specialize(requirement.left);
+    const Expr whole = specialize(requirement.right);
+    const auto isSize = [](const Expr& each) {
+      return each.kind() == Expr::Kind::Symbol && each.plainlyNonNegative();
+    };
+    if (part == whole || !isSize(part) || !isSize(whole) || valueOf(part) != valueOf(whole))
+      continue;
+    for (auto& [symbol, value] : known_) value = substitute(value, {{part, whole}});
+    known_.emplace(part, whole);
+  }
   for (const Operation* operation : fusion.operations()) {
     if (operation->kind != Operation::Kind::Move) continue;
     for (const IterDomain* axis : operation->domain.root()) noteEvenDivisions(axis->extent());
@@ -71,6 +83,7 @@ void Situation::noteEvenDivisions(const Expr& extent) {
     return;
   const Expr part = Expr::symbol(whole.name() + "_part", Expr::Role::Size);
   bindings_[part] = valueOf(whole) / parts;
+  for (auto& [symbol, value] : known_) value = substitute(value, {{whole, part * parts}});
   known_.emplace(whole, part * parts);
 }
 

@@ -36,7 +36,7 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
   };
   for (Segment::NodeId id = 0; id < segment.nodes.size(); ++id) {
     const Node& node = segment.nodes[id];
-    if (node.kind != Node::Kind::Load) continue;
+    if (node.kind != Node::Kind::Load || node.per_column) continue;
     Bindings at{{gatheredIndex(), 0}};
     for (const Expr& symbol : symbolsOf(node.address))
       at[symbol] = symbol.varies() ? 0 : situation.valueOf(symbol);
@@ -46,19 +46,28 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
       stream.strides.push_back(evaluate(node.address, at) - stream.start);
       at[coordinate(axis)] = 0;
     }
-    const bool gathers = !node.operands.empty();
+    const bool gathers = stream.is_gather = !node.operands.empty();
     add(std::move(stream), node.source, [&](size_t axis) {
       return node.address.contains(coordinate(axis)) ||
              (gathers && (node.per_element || !segment.reduced[axis]));
     });
   }
   for (const Segment::Store& store : segment.stores) {
+    if (store.per_column) continue;
     add({.strides = evaluate(store.strides, situation.bindings()),
          .start = 0,
-         .per_element = store.per_element},
+         .per_element = store.per_element,
+         .store = &store - segment.stores.data()},
         store.tensor, [&](size_t axis) { return store.per_element || !segment.reduced[axis]; });
   }
   return streams;
+}
+
+bool isCommon(const Segment& segment, const Stream& stream) {
+  bool is_common = !stream.is_gather && std::ranges::count(segment.reduced, false) > 0;
+  for (size_t axis = 0; axis < segment.reduced.size(); ++axis)
+    is_common &= segment.reduced[axis] || stream.strides[axis] == 0;
+  return is_common;
 }
 
 std::vector<int> firstPasses(const Segment& segment, const std::vector<bool>& delayed) {
@@ -99,11 +108,7 @@ std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& 
     if (!node.per_element) continue;
     instructions[id] = instructionsFor(node);
     if (node.kind == Node::Kind::Load) {
-      const Stream& stream = *std::ranges::find(streams, id, &Stream::load);
-      bool is_common = node.operands.empty() && std::ranges::count(segment.reduced, false) > 0;
-      for (size_t axis = 0; axis < segment.reduced.size(); ++axis)
-        is_common &= segment.reduced[axis] || stream.strides[axis] == 0;
-      keep_itself[id] = !is_common;
+      keep_itself[id] = !isCommon(segment, *std::ranges::find(streams, id, &Stream::load));
     } else {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;

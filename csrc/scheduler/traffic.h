@@ -16,8 +16,14 @@ struct Stream {
   int element_bytes;
   int64_t bytes;  // distinct ones, so a broadcast counts once
   bool per_element;
+  std::optional<size_t> store;
+  bool is_gather = false;
 };
+// Those that follow a reduction across the rows are too small to count.
 std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment);
+
+// Whether all rows load the same elements, as they do a weight.
+bool isCommon(const Segment& segment, const Stream& stream);
 
 // A reduction's operand is computed in one pass over the row, and its result is there for the next.
 // By node, the first pass in which it can be used; a `delayed` node also takes a pass of its own.

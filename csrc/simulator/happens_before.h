@@ -15,14 +15,21 @@ struct Event {
   uint32_t phase = 0;
 };
 
-// A phase is what one block runs between two barriers. Blocks take turns, each running up to the
-// next grid barrier, so numbering the phases as they run sorts the past into four ranges:
+// A phase is what one block runs between two barriers. Clusters take turns, each running up to the
+// next grid barrier, and so do a cluster's blocks up to its next barrier. Numbering the phases as
+// they run therefore sorts the past into ranges:
 //
-//   | before the grid barrier | other blocks | this block, before its barrier | this phase |
-//   |         ordered         |  unordered   |            ordered             | own thread |
+//   before the grid barrier              ordered
+//   other clusters                       unordered
+//   this cluster, before its barrier     ordered
+//   its other blocks                     unordered
+//   this block, before its barrier       ordered
+//   this phase                           ordered within a thread
 class Clock {
  public:
   void passGridBarrier() { grid_start_ = ++phase_; }
+  void switchCluster() { cluster_start_ = cluster_barrier_ = ++phase_; }
+  void passClusterBarrier() { cluster_barrier_ = ++phase_; }
   void switchBlock() { block_start_ = ++phase_; }
   void passBlockBarrier() { ++phase_; }
 
@@ -31,12 +38,15 @@ class Clock {
   // Whether `past` happens before what `thread` of the running block does now.
   bool precedes(const Event& past, uint32_t thread) const {
     if (past.phase == phase_) return past.thread == thread;
-    return past.phase < grid_start_ || past.phase >= block_start_;
+    return past.phase < grid_start_ || past.phase >= block_start_ ||
+           (past.phase >= cluster_start_ && past.phase < cluster_barrier_);
   }
 
  private:
   uint32_t phase_ = 1;
   uint32_t grid_start_ = 1;
+  uint32_t cluster_start_ = 1;
+  uint32_t cluster_barrier_ = 1;
   uint32_t block_start_ = 1;
 };
 

@@ -141,6 +141,13 @@ class AccessChecker {
            in_registers_ ? "its host" : "the shared arena");
     }
     if (in_registers_) return byte;
+    if (transfer_.is_unaligned) {
+      if (index_ < transfer_.width - 1 ||
+          index_ > placement_.elements - 2 * int64_t{transfer_.width})
+        fail(Kind::OutOfBounds, "whose aligned neighbours may lie outside its ",
+             placement_.elements, " elements");
+      return byte;
+    }
     // Arenas and temporaries are aligned for any access.
     const uint64_t address = reinterpret_cast<uintptr_t>(memory_.external) + byte;
     if (access_bytes_ > kMaxVectorBytes || (access_bytes_ & (access_bytes_ - 1)) != 0) {
@@ -159,6 +166,14 @@ class AccessChecker {
     const Event event = launch_.clock.now(transfer_.site, thread_);
     for (int64_t within = 0; within < element_bytes_; within += int64_t{1} << shift) {
       const size_t granule = (address + within) >> shift;
+      if (!memory_.is_in_flight.empty() && memory_.is_in_flight[granule])
+        fail(Kind::EarlyAccess, "but a copy to byte ", byte + within, " has not been awaited");
+      if (transfer_.is_async) {
+        memory_.is_in_flight.resize(memory_.writers.size());
+        memory_.is_in_flight[granule] = true;
+        if (memory_.in_flight.empty()) memory_.in_flight.emplace_back();
+        memory_.in_flight.back().push_back(granule);
+      }
       if (memory_.use == Memory::Use::Concurrent) {
         History& history = memory_.histories[granule];
         const Event* rival = site_.writes ? history.addWrite(event, launch_.clock)
@@ -184,7 +199,10 @@ class AccessChecker {
   [[noreturn, gnu::cold]] void failRace(const Event& rival, int64_t byte) const {
     const int64_t threads = launch_.config.threads();
     fail(Kind::Race, "a race: byte ", byte, " was ", describeOther(rival.site, rival.thread),
-         ", with no ", rival.thread / threads == thread_ / threads ? "" : "grid ",
+         ", with no ",
+         rival.thread / threads == thread_ / threads ? ""
+         : buffer_.memory == MemoryType::Shared      ? "cluster "
+                                                     : "grid ",
          "barrier between them");
   }
 
@@ -229,7 +247,21 @@ Memory::Memory(Use use, int64_t size, int granule, void* external)
       writers(use == Use::ReadOnly ? 0 : size / granule),
       histories(use == Use::Concurrent ? size / granule : 0) {}
 
+void Memory::awaitCopies(int64_t groups_left, const Clock& clock) {
+  if (in_flight.empty()) return;
+  for (; std::ssize(in_flight) > groups_left; in_flight.pop_front()) {
+    for (const size_t granule : in_flight.front()) {
+      is_in_flight[granule] = false;
+      Event& write = histories[granule].write;
+      write = clock.now(write.site, write.thread);
+    }
+  }
+  in_flight.emplace_back();
+}
+
 void Memory::clear() {
+  in_flight.clear();
+  is_in_flight.clear();
   std::ranges::fill(writers, kNoSite);
   std::ranges::fill(histories, History{});
 }

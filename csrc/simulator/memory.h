@@ -1,6 +1,7 @@
 // Simulated memory: the bytes, and beside them who has touched each.
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "simulator/happens_before.h"
@@ -17,6 +18,8 @@ struct Memory {
   Memory(Use use, int64_t size, int granule, void* external = nullptr);
 
   std::byte* bytes() { return external != nullptr ? external : storage.data(); }
+  // Closes a group of copies, and completes all but the latest `groups_left`, as of now.
+  void awaitCopies(int64_t groups_left, const Clock& clock);
   // Makes every byte unwritten.
   void clear();
 
@@ -27,6 +30,9 @@ struct Memory {
   std::vector<std::byte> storage;
   std::vector<SiteId> writers;     // unless ReadOnly
   std::vector<History> histories;  // if Concurrent
+  // The granules that asynchronous copies are writing, in groups: the last is still open.
+  std::deque<std::vector<size_t>> in_flight;
+  std::vector<bool> is_in_flight;  // by granule; empty until there is such a copy
 };
 
 // Where a buffer lies within its memory.

@@ -181,7 +181,12 @@ class Compiler {
     checkDeclared(access.buffer);
     const auto site = static_cast<SiteId>(program_.sites.size());
     program_.sites.push_back({stmt_, access.buffer, writes});
-    emit(Transfer{site, value, compileIndex(access.index).slot, mask.slot, element, access.width});
+    Transfer step{site, value, compileIndex(access.index).slot, mask.slot, element, access.width};
+    if (access.block) step.block = compileIndex(*access.block).slot;
+    const auto* assign = stmt_->as<kir::Assign>();
+    step.is_async = writes && assign != nullptr && assign->is_async;
+    step.is_unaligned = access.is_unaligned;
+    emit(step);
   }
 
   Slot load(const kir::Access& access, int element, Index mask) {
@@ -264,6 +269,9 @@ class Compiler {
   }
 
   void compileStmt(const kir::Sync& sync) { emit(Barrier{stmt_, mask_.slot, sync.scope}); }
+
+  void compileStmt(const kir::AwaitCopies& wait) { emit(wait); }
+  void compileStmt(const kir::ClusterStart& start) { emit(start); }
 
   void compileStmt(const kir::Allocate& allocate) {
     if (kernel_.buffers[allocate.buffer].memory != MemoryType::Local) return;

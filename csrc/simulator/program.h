@@ -39,6 +39,9 @@ struct Transfer {
   Slot value, index, mask;
   int element;
   int width;
+  std::optional<Slot> block;  // of the cluster
+  bool is_async = false;
+  bool is_unaligned = false;
 };
 
 // Sets `out` to `index`, or to `extent` if that is out of range, which under `mask` is a fault.
@@ -81,7 +84,7 @@ struct LoopEnd {
 };
 
 using Step = std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forget, Branch,
-                          LoopStart, LoopEnd>;
+                          LoopStart, LoopEnd, kir::AwaitCopies, kir::ClusterStart>;
 
 struct Program {
   std::vector<Step> steps;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <unordered_map>
 
@@ -310,8 +311,9 @@ class Evaluator {
       const Transform& transform = domain.transforms()[i];
       const Expr inner_extent = valueOf(transform.inner->extent());
       if (transform.isSplit()) {
-        at[transform.outer] = floorDiv(at[transform.whole], inner_extent);
-        at[transform.inner] = floorMod(at[transform.whole], inner_extent);
+        const Expr shifted = at[transform.whole] + transform.offset;
+        at[transform.outer] = floorDiv(shifted, inner_extent);
+        at[transform.inner] = floorMod(shifted, inner_extent);
       } else {
         at[transform.whole] = at[transform.outer] * inner_extent + at[transform.inner];
       }
@@ -362,7 +364,7 @@ class Evaluator {
   void findExtremes(const Operation& operation, Column& best, Column* positions) const {
     const bool is_real = isFloating(operation.outputs[0]->dtype());
     const bool highest =
-        operation.combiner == Combiner::Max || operation.combiner == Combiner::ArgMax;
+        operation.combiner != Combiner::Min && operation.combiner != Combiner::ArgMin;
     forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
       if (beats(best[at], tuple[0], is_real, highest)) return;
       const bool wins = beats(tuple[0], best[at], is_real, highest);
@@ -389,6 +391,15 @@ class Evaluator {
     });
   }
 
+  void sumExponentials(const Operation& operation, Column& highest, Column& sums) const {
+    findExtremes(operation, highest, nullptr);
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      if (realOf(highest[at]) == -std::numeric_limits<double>::infinity()) return;
+      sums[at] = realCell(realOf(sums[at]) +
+                          realOf(tuple[1]) * std::exp(realOf(tuple[0]) - realOf(highest[at])));
+    });
+  }
+
   void reduce(const Operation& operation) {
     const auto result = [&](size_t i) -> Column& { return values_[operation.outputs.at(i)->id()]; };
     for (size_t i = 0; i < operation.outputs.size(); ++i) {
@@ -403,6 +414,8 @@ class Evaluator {
       case Combiner::Min: return findExtremes(operation, result(0), nullptr);
       case Combiner::ArgMax:
       case Combiner::ArgMin: return findExtremes(operation, result(0), &result(1));
+      case Combiner::MaxSum: return sumExponentials(operation, result(0), result(1));
+
       case Combiner::Welford: return findMoments(operation, result(0), result(1), result(2));
     }
   }

@@ -1,6 +1,7 @@
 #include "simulator/simulator.h"
 
 #include <algorithm>
+#include <span>
 
 #include "simulator/memory.h"
 
@@ -24,21 +25,26 @@ class Block {
     runUntil(launch.program.first_block_step);
   }
 
-  // Becomes block number `id`, at the kernel's start.
-  void start(int64_t id) {
+  // Becomes block number `id` of the grid, at the kernel's start.
+  void start(int64_t id, std::span<Block> cluster) {
+    cluster_ = cluster;
+    knows_cluster_runs_ = has_arrived_ = false;
     id_ = id;
     next_step_ = launch_.program.first_block_step;
     setLaunchIndices(kBlockTypes, id, 0);
     for (Memory& memory : on_chip_) memory.clear();
   }
 
-  // Runs up to the next grid barrier, or to the kernel's end.
+  // Runs up to the next barrier that other blocks share, or to the kernel's end.
   void resume() {
     launch_.clock.switchBlock();
     waiting_at_ = nullptr;
     runUntil(launch_.program.steps.size());
   }
 
+  bool waitsForCluster() const {
+    return waiting_at_ != nullptr && waiting_at_->as<kir::Sync>()->scope == kir::SyncScope::Cluster;
+  }
   const kir::Stmt* waitingAt() const { return waiting_at_; }
   std::string describeThread(size_t thread) const {
     return launch_.describeThread(static_cast<int64_t>(id_ * threads_ + thread));
@@ -88,11 +94,40 @@ class Block {
   }
 
   void run(const Transfer& step) {
+    if (!step.block) return transfer(step, row(step.mask), *this);
+    std::vector<std::vector<Cell>> masks(cluster_.size(), std::vector<Cell>(threads_));
+    for (size_t thread = 0; thread < threads_; ++thread) {
+      if (row(step.mask)[thread] == 0) continue;
+      const auto block = static_cast<size_t>(row(*step.block)[thread]);
+      const auto fail = [&](SimulatorError::Kind kind, const char* why) {
+        throw SimulatorError(
+            kind,
+            str("in ", launch_.describe(*launch_.program.sites[step.site].stmt), ", ",
+                describeThread(thread), " writes to block ", block, " of its cluster, ", why));
+      };
+      if (block >= cluster_.size())
+        fail(SimulatorError::Kind::OutOfBounds, "which has no such block");
+      if (!knows_cluster_runs_)
+        fail(SimulatorError::Kind::EarlyAccess, "which may not have started");
+      if (cluster_[block].hasFinished())
+        fail(SimulatorError::Kind::Race, "which has left the kernel");
+      masks[block][thread] = 1;
+    }
+    for (size_t block = 0; block < cluster_.size(); ++block)
+      transfer(step, {masks[block].data()}, cluster_[block]);
+  }
+
+  bool hasFinished() const {
+    return waiting_at_ == nullptr && next_step_ == launch_.program.steps.size();
+  }
+
+  void transfer(const Transfer& step, Row mask, Block& owner) {
     const Site& site = launch_.program.sites[step.site];
     const kir::Buffer& buffer = launch_.kernel.buffers[site.buffer];
-    std::vector<Memory>& memories = buffer.memory == MemoryType::Global ? launch_.global : on_chip_;
+    std::vector<Memory>& memories =
+        buffer.memory == MemoryType::Global ? launch_.global : owner.on_chip_;
     access(launch_, memories[launch_.placements[site.buffer].memory], step, id_, row(step.index),
-           row(step.mask), addresses_);
+           mask, addresses_);
     if (site.writes) {
       storeRow(row(step.value), threads_, buffer.dtype, addresses_.data());
     } else {
@@ -123,7 +158,23 @@ class Block {
   void run(const Barrier& step) {
     checkConverged(*step.stmt, step.mask, 0, threads_);
     launch_.clock.passBlockBarrier();
-    if (step.scope == kir::SyncScope::Grid) waiting_at_ = step.stmt;
+    if (step.scope != kir::SyncScope::Block) waiting_at_ = step.stmt;
+    if (step.scope == kir::SyncScope::Block) return;
+    if (has_arrived_)
+      throw SimulatorError(SimulatorError::Kind::Deadlock,
+                           str(describeThread(0), " reaches ", launch_.describe(*step.stmt),
+                               " before it has waited for the cluster's start"));
+    knows_cluster_runs_ = true;
+  }
+
+  void run(const kir::AwaitCopies& step) { on_chip_[0].awaitCopies(step.in_flight, launch_.clock); }
+
+  void run(const kir::ClusterStart& step) {
+    if (has_arrived_ != step.waits)
+      throw SimulatorError(SimulatorError::Kind::Deadlock,
+                           "a block must tell its cluster of its start, and then wait, once each");
+    has_arrived_ = !step.waits;
+    knows_cluster_runs_ |= step.waits;
   }
 
   // A host's Allocate declares the array anew, so its guests' contents go too.
@@ -155,31 +206,64 @@ class Block {
   std::vector<std::byte*> addresses_;
   int64_t id_ = 0;
   size_t next_step_ = 0;
-  const kir::Stmt* waiting_at_ = nullptr;  // a grid barrier
+  const kir::Stmt* waiting_at_ = nullptr;  // a barrier of the cluster or the grid
+  std::span<Block> cluster_;
+  bool has_arrived_ = false;  // at the cluster's start, and has yet to wait
+  bool knows_cluster_runs_ = false;
 };
 
+// Whether they wait at a barrier. If one does, all must.
+bool allWait(const Launch& launch, std::span<const Block> blocks) {
+  const auto waiting = std::ranges::find_if(blocks, &Block::waitingAt);
+  if (waiting == blocks.end()) return false;
+  const auto finished = std::ranges::find_if_not(blocks, &Block::waitingAt);
+  if (finished == blocks.end()) return true;
+  throw SimulatorError(SimulatorError::Kind::Deadlock,
+                       str("a deadlock: ", waiting->describeThread(0), " waits at ",
+                           launch.describe(*waiting->waitingAt()), ", but ",
+                           finished->describeThread(0), " has left the kernel"));
+}
+
+// Without clusters, each block is one.
+void startCluster(const Launch& launch, int64_t number, std::span<Block> cluster) {
+  int64_t stride = 1;
+  for (const ParallelType type : kBlockTypes) {
+    if (type < launch.kernel.cluster) stride *= launch.config.dims[type];
+  }
+  const int64_t first = number % stride + number / stride * stride * std::ssize(cluster);
+  for (int64_t i = 0; i < std::ssize(cluster); ++i) cluster[i].start(first + i * stride, cluster);
+}
+
+// Up to the next grid barrier, or to the kernel's end.
+void resumeCluster(Launch& launch, std::span<Block> cluster) {
+  launch.clock.switchCluster();
+  while (true) {
+    for (Block& block : cluster) block.resume();
+    if (!allWait(launch, cluster) || !cluster[0].waitsForCluster()) return;
+    launch.clock.passClusterBarrier();
+  }
+}
+
 void runOneByOne(Launch& launch) {
-  Block block(launch);
-  for (int64_t id = 0; id < launch.config.blocks(); ++id) {
-    block.start(id);
-    block.resume();
+  std::vector<Block> cluster(launch.kernel.blocksPerCluster(), Block(launch));
+  for (int64_t number = 0; number < launch.config.blocks() / std::ssize(cluster); ++number) {
+    startCluster(launch, number, cluster);
+    resumeCluster(launch, cluster);
   }
 }
 
 void runTogether(Launch& launch) {
   std::vector<Block> blocks(launch.config.blocks(), Block(launch));
-  for (int64_t id = 0; id < std::ssize(blocks); ++id) blocks[id].start(id);
+  const int64_t size = launch.kernel.blocksPerCluster();
+  const auto cluster = [&](int64_t number) {
+    return std::span(blocks).subspan(number * size, size);
+  };
+  const int64_t clusters = std::ssize(blocks) / size;
+  for (int64_t number = 0; number < clusters; ++number)
+    startCluster(launch, number, cluster(number));
   while (true) {
-    for (Block& block : blocks) block.resume();
-    const auto waiting = std::ranges::find_if(blocks, &Block::waitingAt);
-    if (waiting == blocks.end()) return;
-    const auto finished = std::ranges::find_if_not(blocks, &Block::waitingAt);
-    if (finished != blocks.end()) {
-      throw SimulatorError(SimulatorError::Kind::Deadlock,
-                           str("a deadlock: ", waiting->describeThread(0), " waits at ",
-                               launch.describe(*waiting->waitingAt()), ", but ",
-                               finished->describeThread(0), " has left the kernel"));
-    }
+    for (int64_t number = 0; number < clusters; ++number) resumeCluster(launch, cluster(number));
+    if (!allWait(launch, blocks)) return;
     launch.clock.passGridBarrier();
   }
 }

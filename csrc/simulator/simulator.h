@@ -17,6 +17,8 @@ class SimulatorError : public Error {
     ClobberedRead,  // the bytes were last written on behalf of another buffer
     OutOfBounds,
     Misaligned,
+    EarlyAccess,  // to the target of a copy in flight, or to a block that may not be running
+
     Divergence,  // a barrier or shuffle that not all of its threads reach
     Deadlock,
     UnwrittenOutput,

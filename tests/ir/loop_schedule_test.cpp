@@ -133,8 +133,8 @@ TEST_F(Vectors, NarrowToWhatTheInputAllowsIfAskedToTry) {
   EXPECT_EQ(widthOfLoads(), 4);
   pass(200, {200, 1}, 2);
   EXPECT_EQ(widthOfLoads(), 2);
-  pass(199, {199, 1});
-  EXPECT_EQ(widthOfLoads(), 1);
+  pass(199, {199, 1});  // realigned, and in part at the ends
+  EXPECT_EQ(widthOfLoads(), 4);
   pass(200, {1, 5});
   EXPECT_EQ(widthOfLoads(), 1);
   EXPECT_EQ(widestAccess(kernel, out), 4);

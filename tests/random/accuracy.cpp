@@ -72,6 +72,9 @@ Accuracy ofReduction(const Operation& operation, const TensorView* result, Accur
     case Combiner::Min: return x;
     case Combiner::ArgMax:
     case Combiner::ArgMin: requireExact({x}); return {count};
+    case Combiner::MaxSum:
+      requireExact({x});
+      return result == operation.outputs[0] ? x : inexact({count}, type, 4 * roundings);
     case Combiner::Welford: break;
   }
   if (result == operation.outputs[0]) return inexact(x, type, roundings);
@@ -101,6 +104,7 @@ Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
     operands.push_back(ofOperand(operand, operation));
   }
   switch (operation.kind) {
+    case Operation::Kind::External:
     case Operation::Kind::Input: return {kLargestInput};
     case Operation::Kind::Move: return widest(operands);
     case Operation::Kind::Gather: return operands[1];

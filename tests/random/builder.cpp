@@ -124,6 +124,10 @@ TensorView* Builder::reduce(const Step& step) {
     write("Welford(", x->name(), ", ", braces(step.numbers), ").avg");
     return Welford(x, step.numbers).avg;
   }
+  if (static_cast<Reduction>(step.option) == Reduction::MaxSum) {
+    write("maxAndSumExp(", x->name(), ", ", braces(step.numbers), ").max");
+    return maxAndSumExp(x, step.numbers).max;
+  }
   using Function = TensorView* (*)(TensorView*, const Shape&, bool);
   // In the order of `Reduction`.
   static const std::vector<std::pair<std::string, Function>> kFunctions = {
@@ -245,6 +249,24 @@ TensorView* Builder::schedule(const Step& step) {
       a->split(numbers[0], factor, flag);
       break;
     }
+    case Action::SplitAligned:
+      method("splitAligned", numbers[0], numbers[1],
+             str("coordinate(0) * ", step.option, " + ", numbers[2]));
+      a->splitAligned(numbers[0], numbers[1], coordinate(0) * step.option + numbers[2]);
+      break;
+    case Action::SplitAtRows:
+      method("splitAligned", numbers[0], numbers[1],
+             str("rowStart(", operand(step, 1)->name(), ")"));
+      a->splitAligned(numbers[0], numbers[1], rowStart(operand(step, 1)));
+      break;
+    case Action::CircularBuffer:
+      method("circularBuffer", step.option);
+      a->circularBuffer(step.option);
+      break;
+    case Action::SetCluster:
+      write("fusion.setCluster(ParallelType::", static_cast<ParallelType>(step.option), ")");
+      fusion_->setCluster(static_cast<ParallelType>(step.option));
+      break;
     case Action::Merge:
       method("merge", numbers[0], numbers[1]);
       a->merge(numbers[0], numbers[1]);

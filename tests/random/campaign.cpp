@@ -42,6 +42,7 @@ void record(const Campaign& campaign, uint64_t seed, const Verdict& verdict, Tal
   tally.aliased += verdict.aliased ? 1 : 0;
   tally.reused_shared += verdict.reused_shared ? 1 : 0;
   tally.promoted += verdict.promoted ? 1 : 0;
+  for (const std::string& feature : verdict.features) ++tally.features[feature];
   if (verdict.outcome == Outcome::Passed) return;
   Tally::Group& group = tally.failures[verdict.kind];
   if (group.count++ > 0) return;
@@ -72,6 +73,7 @@ std::string toString(const Tally& tally) {
     failed += group.count;
     text += str("// Programs that failed like this: ", group.count, "\n", group.example, "\n");
   }
+  for (const auto& [feature, count] : tally.features) text += str(count, " had ", feature, "\n");
   return text + str(tally.generated, " programs, ", tally.legal, " legal: ", tally.aliased,
                     " aliased, ", tally.reused_shared, " reused shared memory, ", tally.promoted,
                     " got a promotion barrier, ", failed, " failed\n");

@@ -26,6 +26,7 @@ struct Tally {
   int64_t aliased = 0;
   int64_t reused_shared = 0;
   int64_t promoted = 0;
+  std::map<std::string, int64_t> features;
   // By kind. A failure's example is a shrunk test.
   std::map<std::string, Group> refusals;
   std::map<std::string, Group> failures;

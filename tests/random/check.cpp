@@ -15,6 +15,8 @@ namespace {
 
 using Outcome = Verdict::Outcome;
 
+constexpr int kSmallTarget = 3;
+
 class WrongValue : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -116,15 +118,33 @@ class Checker {
   }
 
   void observe(const kir::Kernel& kernel) {
+    if (kernel.name.starts_with("inner_and_outer")) verdict_.features.insert("resident blocks");
     for (const kir::Buffer& buffer : kernel.buffers) verdict_.aliased |= buffer.alias.has_value();
     kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
       const auto* sync = stmt.as<kir::Sync>();
       verdict_.promoted |= sync != nullptr && sync->cause == kir::SyncCause::Promotion;
+      if (stmt.as<kir::ClusterStart>() != nullptr) verdict_.features.insert("a cluster");
+      if (const auto* wait = stmt.as<kir::AwaitCopies>())
+        verdict_.features.insert(wait->in_flight > 0 ? "a circular buffer"
+                                                     : "an asynchronous copy");
+      for (const kir::Effect& effect : kir::effectsOf(stmt)) {
+        if (effect.access.is_unaligned) verdict_.features.insert("a realigned load");
+      }
+      const auto* branch = stmt.as<kir::If>();
+      const auto isWide = [](const kir::Effect& effect) { return effect.access.width > 1; };
+      if (branch != nullptr && !branch->otherwise.empty() && kir::hasEffect(stmt, isWide))
+        verdict_.features.insert("a partial vector");
     });
   }
 
   void runAutomatically() {
-    FusionExecutorCache cache(builder_.fusion(), {.after_pass = options_.after_pass});
+    LowerOptions options{.after_pass = options_.after_pass};
+    if (program_.has_small_target) {
+      options.fuse_always = true;
+      options.target = currentTarget();
+      options.target.sm_count = kSmallTarget;
+    }
+    FusionExecutorCache cache(builder_.fusion(), options);
     compare(cache.run(builder_.arguments()), "the kernels");
     for (const auto& step : cache.plan(builder_.arguments()).steps) observe(*step.kernel);
   }
@@ -190,8 +210,12 @@ std::string toTest(const Program& program, const Verdict& verdict) {
   lines.push_back(str("const auto inputs = [] {\n    return Arguments{\n        ",
                       join(builder.argumentCode(), ",\n        "), "};\n  };"));
   if (program.mode == Mode::Automatic) {
-    lines.emplace_back(
-        "testValidate(fusion, FusionExecutorCache(fusion).run(inputs()), inputs());");
+    lines.push_back(
+        str("testValidate(fusion, FusionExecutorCache(fusion",
+            program.has_small_target
+                ? str(", {.fuse_always = true, .target = {.sm_count = ", kSmallTarget, "}}")
+                : "",
+            ").run(inputs()), inputs());"));
   } else {
     lines.push_back(str("LowerOptions options{.shared_allocator = SharedAllocator::",
                         verdict.allocator == SharedAllocator::Packed ? "Packed" : "Stack", "};"));

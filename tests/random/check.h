@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 
 #include "device_lower/lower.h"
@@ -29,9 +30,10 @@ struct Verdict {
   std::string message;
   SharedAllocator allocator = SharedAllocator::Packed;  // the last one tried
 
-  bool aliased = false;        // a buffer is another's guest
-  bool reused_shared = false;  // two shared buffers have bytes in common
-  bool promoted = false;       // a barrier is there to allow reuse
+  bool aliased = false;            // a buffer is another's guest
+  bool reused_shared = false;      // two shared buffers have bytes in common
+  bool promoted = false;           // a barrier is there to allow reuse
+  std::set<std::string> features;  // such as "a cluster"
 };
 
 // A hand schedule runs under both allocators.

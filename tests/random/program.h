@@ -39,6 +39,8 @@ enum class Action : uint8_t {
 
   Split,          // 1 for an inner split; {axis, factor}
   SplitByScalar,  // the same, with the factor as a scalar input
+  SplitAligned,   // what each step along axis 0 adds to the start; {axis, factor, start}
+  SplitAtRows,    // at the rows of the second tensor; {axis, factor}
   Merge,          // -; {outer, inner}
   Reorder,        // -; {from, to}
   Parallelize,    // ParallelType; {axis}
@@ -55,12 +57,15 @@ enum class Action : uint8_t {
   SetMemoryType,  // MemoryType
   InferMemoryTypes,
   PromoteReuse,
+  CircularBuffer,  // the stages
+  SetCluster,      // ParallelType
+
 };
 
 // Only the first two are declared contiguous.
 enum class Layout : uint8_t { Contiguous, Misaligned, Dense, Transposed, Sliced, Expanded };
 
-enum class Reduction : uint8_t { Sum, Max, Min, ArgMax, ArgMin, Any, Prod, Mean, Welford };
+enum class Reduction : uint8_t { Sum, Max, Min, ArgMax, ArgMin, Any, Prod, Mean, Welford, MaxSum };
 
 struct Step {
   Action action;
@@ -78,6 +83,8 @@ struct Program {
   Mode mode = Mode::Hand;
   uint64_t seed = 0;
   bool specialized = true;  // whether lowering sees the arguments
+  // For automatic schedules: on so few SMs, small tensors are treated as large ones are.
+  bool has_small_target = false;
   std::vector<Step> graph;
   std::vector<Step> schedule;
 };

@@ -22,7 +22,8 @@ class GraphMaker {
         movement_(dice_.pick({0, 15, 40})) {}
 
   void run() {
-    while (!addInput(randomShape(), randomType())) {
+    const bool has_long_rows = automatic_ && dice_.percent(25);
+    while (!addInput(has_long_rows ? longRows() : randomShape(), randomType())) {
     }
     for (int64_t left = dice_.between(3, 12); left > 0; --left) {
       const std::vector<int> ids = draft_.tensorIds();
@@ -60,6 +61,12 @@ class GraphMaker {
     Shape sizes(dice_.pick({1, 1, 2, 2, 2, 2, 2, 3, 3, 4}));
     for (int64_t& size : sizes) size = randomExtent();
     return sizes;
+  }
+
+  Shape longRows() {
+    const int64_t width =
+        dice_.pick({100, 256, 1000, 4096, 9000, 24000, 48000}) + dice_.pick({0, 0, 1, 3});
+    return {dice_.between(2, std::max<int64_t>(3, 50'000 / width)), width};
   }
 
   DataType randomType() {
@@ -157,11 +164,15 @@ class GraphMaker {
     const Reduction kind = over_nothing
                                ? Sum
                                : dice_.pick({Sum, Sum, Sum, Sum, Sum, Max, Max, Min, ArgMax, ArgMin,
-                                             Any, Prod, Mean, Welford, Welford});
+                                             Any, Prod, Mean, Welford, Welford, MaxSum});
     std::optional<int> result = add(Action::Reduce, {x}, static_cast<int64_t>(kind), axes);
     if (result && kind == Welford && dice_.percent(60)) {
       result = add(Action::Sibling, {*result}, dice_.pick({1, 1, 2}));
     }
+    if (result && kind == MaxSum && dice_.percent(70)) result = add(Action::Sibling, {*result}, 1);
+    // As a normalization's backward pass does, sum the other way too.
+    if (automatic_ && axes.size() == 1 && sizes.size() == 2 && dice_.percent(30))
+      add(Action::Reduce, {x}, static_cast<int64_t>(Sum), {1 - axes[0]});
     // As a normalization does, bring the result back to its operand.
     if (!dice_.percent(60)) return;
     for (const int64_t axis : axes) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/target.h"
 #include "random/draft.h"
 
 namespace fusewright::fuzz {
@@ -25,6 +26,8 @@ class ScheduleMaker {
     const int64_t blind_steps = style >= 88 ? dice_.between(3, 20) : dice_.pick({0, 0, 0, 0, 1, 3});
     for (int64_t i = 0; i < blind_steps; ++i) addBlindStep();
     chooseMemory();
+    fetchAhead();
+    formCluster();
   }
 
  private:
@@ -72,6 +75,10 @@ class ScheduleMaker {
   }
 
   void split(int id, int64_t axis) {
+    if (dice_.percent(12) &&
+        add(Action::SplitAligned, {id}, {axis, dice_.pick({2, 3, 4, 8}), dice_.between(0, 5)},
+            dice_.pick({0, 1, 3, 7})))
+      return;
     add(dice_.percent(8) ? Action::SplitByScalar : Action::Split, {id},
         {axis, dice_.pick({1, 2, 2, 3, 4, 4, 4, 5, 7, 8, 16, 32, 32, 64})}, dice_.percent(80));
   }
@@ -105,7 +112,7 @@ class ScheduleMaker {
 
   void bindBlocks(int id) {
     for (int64_t axis = 0; axis < std::min<int64_t>(dims(id), 2); ++axis) {
-      const int chance = axisOf(id, axis).isReduction() ? 10 : axis == 0 ? 55 : 15;
+      const int chance = axisOf(id, axis).isReduction() ? 25 : axis == 0 ? 55 : 15;
       if (isSerial(id, axis) && extentOf(id, axis) <= 32 && dice_.percent(chance)) {
         parallelize(id, axis, axis == 0 ? BIDx : dice_.pick({BIDy, BIDz}));
       }
@@ -154,13 +161,18 @@ class ScheduleMaker {
     return best;
   }
 
+  bool splitOffVectors(int id) {
+    const Shape how = {-1, dice_.pick({2, 4, 4, 8})};
+    return (dice_.percent(40) && add(Action::SplitAtRows, {id, draft_.tensorIds()[0]}, how)) ||
+           add(Action::Split, {id}, how, 1);
+  }
+
   void followReference() {
     const std::vector<int> ids = computed();
     if (ids.empty()) return;
     const int reference = dice_.percent(85) ? largestTensor(ids) : dice_.pick(ids);
     for (int64_t left = dice_.between(0, 4); left > 0; --left) transform(reference);
-    const bool vectors = dims(reference) > 0 && dice_.percent(35) &&
-                         add(Action::Split, {reference}, {-1, dice_.pick({2, 4, 4, 8})}, 1);
+    const bool vectors = dims(reference) > 0 && dice_.percent(35) && splitOffVectors(reference);
     add(Action::TransformAllLike, {reference});
 
     // The vector axis is marked for now, which keeps threads off it.
@@ -263,6 +275,41 @@ class ScheduleMaker {
     for (const int id : intermediates()) {
       if (draft_.tensor(id)->getMemoryType() != MemoryType::Shared) continue;
       if (dice_.percent(promotion_chance)) add(Action::PromoteReuse, {id});
+    }
+  }
+
+  void fetchAhead() {
+    for (const int id : intermediates()) {
+      const TensorView* tensor = draft_.tensor(id);
+      const Operation& copy = *tensor->definition();
+      const auto isComputed = [](const Operand& each) {
+        return each.tensor != nullptr && !each.tensor->isFusionInput();
+      };
+      if (copy.kind != Operation::Kind::Move || std::ranges::any_of(copy.operands, isComputed) ||
+          !dice_.percent(60))
+        continue;
+      bool is_in_loop = false;
+      for (int64_t axis = 0; axis < tensor->getComputeAtPosition(); ++axis)
+        is_in_loop |= isSerial(id, axis) && !axisOf(id, axis).isBroadcast();
+      if (tensor->getMemoryType() == MemoryType::Shared) {
+        add(Action::CircularBuffer, {id}, {}, is_in_loop ? dice_.between(1, 4) : 1);
+      } else if (tensor->getMemoryType() == MemoryType::Local && is_in_loop) {
+        add(Action::CircularBuffer, {id}, {}, 2);
+      }
+    }
+  }
+
+  void formCluster() {
+    for (const int id : computed()) {
+      for (int64_t axis = 0; axis < dims(id); ++axis) {
+        const IterDomain& each = axisOf(id, axis);
+        if (each.isReduction() && isBlock(each.getParallelType()) &&
+            each.extent().asConstant().value_or(kMaxClusterBlocks + 1) <= kMaxClusterBlocks &&
+            dice_.percent(70)) {
+          add(Action::SetCluster, {}, {}, static_cast<int64_t>(each.getParallelType()));
+          return;
+        }
+      }
     }
   }
 

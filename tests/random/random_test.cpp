@@ -25,6 +25,9 @@ TEST(RandomPrograms, HandSchedulesMatchTheReference) {
   EXPECT_GE(3 * tally.reused_shared, tally.legal);
   EXPECT_GE(10 * tally.aliased, tally.legal);
   EXPECT_GE(10 * tally.promoted, tally.legal);
+  for (const char* feature :
+       {"a cluster", "a circular buffer", "an asynchronous copy", "a partial vector"})
+    EXPECT_TRUE(tally.features.contains(feature)) << feature;
 }
 
 TEST(RandomPrograms, AutomaticSchedulesMatchTheReference) {
@@ -32,6 +35,9 @@ TEST(RandomPrograms, AutomaticSchedulesMatchTheReference) {
   EXPECT_TRUE(tally.failures.empty()) << toString(tally);
   EXPECT_EQ(tally.legal, 300);
   EXPECT_EQ(tally.generated, 300);
+  for (const char* feature :
+       {"a cluster", "resident blocks", "a realigned load", "a partial vector"})
+    EXPECT_TRUE(tally.features.contains(feature)) << feature;
 }
 
 TEST(RandomPrograms, ASeedGivesOneProgram) {

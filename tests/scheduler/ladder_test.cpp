@@ -91,11 +91,16 @@ TEST_P(Ladder, RowsAroundEachSharedMemoryLimit) {
     target.sm_count = kRows;
     FusionExecutorCache cache = cacheFor(outputs, {.target = target});
     int64_t fits = 1024;
-    for (int64_t step = 1 << 16; step >= kVector; step /= 2) {
+    for (int64_t step = 1 << 19; step >= kVector; step /= 2) {
       if (staysOnChip(cache, kRows, fits + step)) fits += step;
     }
     const int64_t bytes_per_column = 4 * std::ranges::count(roles, Role::Matrix);
-    EXPECT_GE(fits * bytes_per_column, target.shared_bytes_per_block - kMostScratchBytes);
+    // Each block of a cluster rounds its share up to whole steps of its threads.
+    constexpr int64_t kMostRoundingBytes = int64_t{40} * 1024;
+    EXPECT_GE(fits * bytes_per_column,
+              target.hasClusters()
+                  ? kMaxClusterBlocks * (target.shared_bytes_per_block - kMostRoundingBytes)
+                  : target.shared_bytes_per_block - kMostScratchBytes);
     EXPECT_FALSE(staysOnChip(cache, kRows, fits + kVector));
     if (target.shared_bytes_per_block > currentTarget().shared_bytes_per_block) continue;
     for (const int64_t width : {fits - 1, fits, fits + kVector}) validateAt(cache, kRows, width);

@@ -87,12 +87,36 @@ TEST_P(Schedulers, ARowGoesDownTheLadderAsItGrows) {
   };
   EXPECT_THAT(normOf(64), ElementsAre("inner normalization, row in registers"));
   EXPECT_THAT(normOf(8192), ElementsAre("inner normalization, row in registers"));
+  EXPECT_THAT(normOf(1 << 20), ElementsAre("inner normalization, row read again"));
+  if (target().hasClusters()) {
+    for (const int64_t width : {49152, 81920, 1 << 17})
+      EXPECT_THAT(normOf(width),
+                  ElementsAre("inner normalization, row in shared memory, across a cluster"));
+    return;
+  }
   EXPECT_THAT(normOf(49152), ElementsAre("inner normalization, row in shared memory"));
   EXPECT_THAT(normOf(1 << 17), ElementsAre("inner normalization, row read again"));
-  // 160 KB, which only the data-centre cards have.
-  const bool fits = target().architecture == 80 || target().architecture == 90;
-  EXPECT_THAT(normOf(81920), ElementsAre(fits ? "inner normalization, row in shared memory"
-                                              : "inner normalization, row read again"));
+  // 160 KB, which only the data-centre card has.
+  EXPECT_THAT(normOf(81920),
+              ElementsAre(target().architecture == 80 ? "inner normalization, row in shared memory"
+                                                      : "inner normalization, row read again"));
+}
+
+TEST_P(Schedulers, ALossReadsItsLogitsOnce) {
+  TensorView* logits = castOp(Float, shaped({4096, 50257}));
+  TensorView* classes = shaped({4096, 1}, Int64);
+  EXPECT_THAT(schedulersOf(gather(logSoftmax(logits, 1), 1, classes)),
+              ElementsAre("inner reduction"));
+}
+
+TEST_P(Schedulers, ANormsGradientsAreOneKernel) {
+  const NormGradients gradients =
+      layerNormBackward(shaped({16, 1024, 4096}), shaped({16, 1024, 4096}), 1,
+                        shaped({16, 1024, 1}, Float), shaped({16, 1024, 1}, Float), shaped({4096}));
+  fusion.addOutput(gradients.grad_weight);
+  fusion.addOutput(sum(reshape(gradients.grad_input, {-1, gradients.grad_input->size(2)}), {0}));
+  EXPECT_THAT(schedulersOf(gradients.grad_input),
+              ElementsAre("inner and outer reduction, resident blocks"));
 }
 
 TEST_P(Schedulers, NormalizationsAlongOtherAxesAreOneKernel) {

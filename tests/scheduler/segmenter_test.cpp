@@ -40,7 +40,7 @@ TEST_F(Segments, AChainOfRowReductionsIsOneKernel) {
 }
 
 TEST_F(Segments, ReductionsOverDifferentAxesAreCutWithAReason) {
-  TensorView* x = randomInput({64, 256});
+  TensorView* x = randomInput({8, 8, 256});
   const ExecutionPlan plan = checkedPlan({sum(x, {0}), sum(x, {1})});
   EXPECT_EQ(plan.steps.size(), 2);
   EXPECT_THAT(plan.explanation, HasSubstr("reduces other axes"));

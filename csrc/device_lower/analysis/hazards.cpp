@@ -21,7 +21,7 @@ bool orders(const Outline& outline, const Hazard& hazard, const Barrier& barrier
   if (barrier.reach < hazard.reach) return false;
   const Site& earlier = outline.sites[hazard.earlier];
   const Site& later = outline.sites[hazard.later];
-  const bool follows = earlier.position < barrier.position;
+  const bool follows = (later.writes ? earlier.position : earlier.completes) < barrier.position;
   const bool precedes = barrier.position <= later.position;
   if (!hazard.crosses_back_edge)
     return follows && precedes && accompanies(outline, barrier, earlier.scope, later.scope);
@@ -122,7 +122,7 @@ std::string describe(const Outline& outline, const Hazard& hazard) {
   const std::string head = str(first, earlier.writes ? " is written" : " is read", " before ");
   const char* when = hazard.crosses_back_edge ? " in the next iteration" : "";
   if (first != second) return str(head, second, " takes its bytes", when);
-  return str(head, "other ", hazard.reach == kir::SyncScope::Grid ? "blocks " : "threads ",
+  return str(head, "other ", hazard.reach == kir::SyncScope::Block ? "threads " : "blocks ",
              later.writes ? "overwrite" : "read", " it", when);
 }
 

@@ -41,6 +41,11 @@ std::optional<Lanes::Line> Lanes::lineOf(const Expr& expr) const {
 }
 
 bool Lanes::isMultiple(const Expr& expr) const {
+  // a % m leaves the same rest as a, where m is a multiple of the width.
+  for (const auto& [coefficient, monomial] : expr.terms()) {
+    if (monomial.kind() == Expr::Kind::Mod && floorMod(monomial.operands()[1], width_) == 0)
+      return isMultiple(expr + (monomial.operands()[0] - monomial) * coefficient);
+  }
   // Group the terms by what varies in them; each group's launch-time factor must be a multiple.
   std::vector<std::pair<Expr, Expr>> groups = {{1, expr.offset()}};
   for (const auto& [coefficient, monomial] : expr.terms()) {
@@ -67,10 +72,16 @@ bool Lanes::isMultiple(const Expr& expr) const {
   });
 }
 
-std::optional<Expr> Lanes::alignedStart(const Expr& index) const {
+std::optional<Expr> Lanes::start(const Expr& index) const {
   const std::optional<Line> line = lineOf(index);
-  if (!line || !holds(equalTo(line->step, 1)) || !isMultiple(line->base)) return std::nullopt;
+  if (!line || !holds(equalTo(line->step, 1))) return std::nullopt;
   return rejoin(line->base);
+}
+
+std::optional<Condition> Lanes::inEveryLane(const Condition& condition) const {
+  const std::optional<Line> line = lineOf(condition.slack);
+  if (!line || !line->step.asConstant() || condition.is_equality) return std::nullopt;
+  return atMost(0, line->base + std::min<int64_t>(line->step.offset(), 0) * (width_ - 1));
 }
 
 Expr Lanes::separated(const Expr& expr) const {

@@ -18,8 +18,11 @@ class Lanes {
         is_required_(is_required),
         purpose_(std::move(purpose)) {}
 
-  // The first lane's index, if the lanes are consecutive from a multiple of the width.
-  std::optional<Expr> alignedStart(const Expr& index) const;
+  // The first lane's index, if the lanes are consecutive.
+  std::optional<Expr> start(const Expr& index) const;
+  bool isMultiple(const Expr& expr) const;  // of the width
+  // The condition at the lane where it is weakest, if there is such a lane.
+  std::optional<Condition> inEveryLane(const Condition& condition) const;
   // The condition without the lane, if it holds for all lanes or for none.
   std::optional<Condition> uniform(const Condition& condition) const;
   // The same value with the lane outside every division, as far as that can be arranged.
@@ -34,7 +37,6 @@ class Lanes {
   };
 
   std::optional<Line> lineOf(const Expr& expr) const;
-  bool isMultiple(const Expr& expr) const;
 
   Expr lane_;
   int64_t width_;

@@ -1,6 +1,7 @@
 #include "device_lower/analysis/outline.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "device_lower/pass_context.h"
 
@@ -63,19 +64,26 @@ class Surveyor {
         }
       } else if (const auto* sync = stmt.as<kir::Sync>()) {
         outline_.barriers.push_back({stmt.position, scope, sync->scope});
+      } else if (stmt.as<kir::AwaitCopies>() != nullptr) {
+        for (const size_t site : std::exchange(in_flight_, {}))
+          outline_.sites[site].completes = stmt.position;
       } else if (const auto* allocation = stmt.as<kir::Allocate>()) {
         outline_.home_of[allocation->buffer] = scope;
       }
       for (kir::Effect& effect : kir::effectsOf(stmt)) {
         outline_.sites_of[effect.access.buffer].push_back(outline_.sites.size());
+        if (const auto* copy = stmt.as<kir::Assign>();
+            copy != nullptr && copy->is_async && effect.writes)
+          in_flight_.push_back(outline_.sites.size());
         outline_.sites.push_back({std::move(effect.access), effect.writes,
-                                  both(guard, effect.guard), stmt.position, scope});
+                                  both(guard, effect.guard), stmt.position, scope, stmt.position});
       }
     }
   }
 
   Outline& outline_;
   Facts assumed_;
+  std::vector<size_t> in_flight_;
 };
 
 // `stmt` under one side of a branch, with the branch pushed down to single statements.

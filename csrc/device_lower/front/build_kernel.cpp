@@ -17,6 +17,23 @@ void append(kir::Body& body, kir::Body& more) {
   more.clear();
 }
 
+std::optional<ParallelType> checkedCluster(const Fusion& fusion, const kir::Kernel& kernel,
+                                           const Target& target) {
+  const std::optional<ParallelType> type = fusion.cluster();
+  if (!type || kernel.launch[*type] == 1) return std::nullopt;
+  if (!target.hasClusters()) {
+    throw ScheduleError(
+        str(target.name,
+            " has no clusters; leave out setCluster, and the blocks meet at a grid barrier"));
+  }
+  if (kernel.launch[*type].asConstant().value_or(kMaxClusterBlocks + 1) > kMaxClusterBlocks) {
+    throw ScheduleError(str("a cluster has a constant number of blocks, at most ",
+                            kMaxClusterBlocks, ", but ", *type, " has extent ",
+                            kernel.launch[*type], "; split the axis by such a number"));
+  }
+  return type;
+}
+
 class NestWriter {
  public:
   explicit NestWriter(const Frame& frame) : frame_(frame) {
@@ -34,12 +51,13 @@ class NestWriter {
         }
       };
       forEachStartingHere([&](OperationCode& code) { append(body, code.before); });
-      if (const auto& levels = placement(group[0]).levels; depth < levels.size()) {
+      if (const auto& levels = placement(group[0]).levels;
+          depth < levels.size() - code_.at(group[0]).own_loops) {
         kir::For loop = frame_.loops.loop(levels[depth].loop);
         loop.body = write(group, depth + 1);
         body.push_back({std::move(loop)});
       } else {
-        body.push_back(std::move(code_.at(group[0]).inner));
+        append(body, code_.at(group[0]).inner);
       }
       forEachStartingHere([&](OperationCode& code) { append(body, code.after); });
     }
@@ -112,6 +130,7 @@ kir::Kernel buildKernel(const Fusion& fusion, PassContext& context) {
   checkSchedule(fusion, nests);
   const LoopTable loops(nests, context.options.target, context.assumptions);
   kernel.launch = loops.launch();
+  kernel.cluster = checkedCluster(fusion, kernel, context.options.target);
   const Precision precision(fusion);
   const Storage storage(fusion, nests, loops, context.assumptions, kernel);
   askAboutSplits(nests, context.assumptions);

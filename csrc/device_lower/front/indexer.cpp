@@ -1,6 +1,7 @@
 #include "device_lower/front/indexer.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <unordered_set>
 
@@ -10,7 +11,21 @@
 namespace fusewright {
 namespace {
 
+// Empty while an axis that it depends on has no position.
+std::optional<Expr> offsetAt(const Transform& split, const Domain& domain,
+                             const std::unordered_map<const IterDomain*, Expr>& positions) {
+  Substitution at;
+  for (size_t i = 0; i < domain.root().size() && split.offset.varies(); ++i) {
+    if (!split.offset.contains(coordinate(i))) continue;
+    const auto known = positions.find(domain.root()[i]);
+    if (known == positions.end()) return std::nullopt;
+    at.emplace(coordinate(i), known->second);
+  }
+  return substitute(split.offset, at);
+}
+
 Condition dividesEvenly(const Transform& split, const AxisForms& forms) {
+  if (split.offset != 0) return {-1};
   const bool is_inner = split.kind == Transform::Kind::InnerSplit;
   return multipleOf(forms.extent(split.whole), forms.extent(is_inner ? split.inner : split.outer));
 }
@@ -31,7 +46,7 @@ void askAboutSplits(const LoopNests& nests, Assumptions& assumptions) {
     on_blocks = operation->domain.ancestry(on_blocks);
     // Whether the last block is full is not asked: it would double the kernels for one comparison.
     for (const Transform& split : operation->domain.transforms()) {
-      if (!split.isSplit() || split.whole->isBroadcast()) continue;
+      if (!split.isSplit() || split.whole->isBroadcast() || split.offset != 0) continue;
       if (split.inner != vector && std::ranges::count(on_blocks, split.whole) > 0) continue;
       if (!assumptions.ask(dividesEvenly(split, placement.forms),
                            "drop a guard of " + operation->outputs[0]->name()))
@@ -66,8 +81,7 @@ Indexer::Indexer(const Frame& frame, const Operation& operation, Extent extent)
   }
 }
 
-void Indexer::require(const IterDomain* axis) {
-  const Condition in_range = lessThan(positions_.at(axis), placement_.forms.extent(axis));
+void Indexer::require(const Condition& in_range) {
   if (facts_.proves(in_range)) return;
   addTo(guard_, in_range);
   facts_.assume(in_range);
@@ -91,7 +105,7 @@ void Indexer::decode(Extent extent) {
     if (isUneven(split)) covered.insert(split.outer);
   }
   const auto mayOverflow = [&](const IterDomain* axis) {
-    if (!covered.contains(axis)) require(axis);
+    if (!covered.contains(axis)) require(lessThan(positions_.at(axis), forms.extent(axis)));
   };
 
   for (const LoopNests::Level& level : placement_.levels) {
@@ -101,18 +115,38 @@ void Indexer::decode(Extent extent) {
     positions_[level.axis] = facts_.simplify(loop.index);
     if (isLaunch(loop.type)) mayOverflow(level.axis);
   }
-  for (const Transform& transform : std::views::reverse(domain.transforms())) {
-    const auto& [kind, whole, outer, inner, factor] = transform;
+  // False if it must wait: an offset needs the positions of other root axes.
+  const auto undo = [&](const Transform& transform) {
+    const auto& [kind, whole, outer, inner, factor, offset] = transform;
     const Expr& stride = forms.extent(inner);
-    if (transform.isSplit()) {
-      if (!isDecoded(whole)) continue;
-      positions_[whole] = facts_.simplify(positions_.at(outer) * stride + positions_.at(inner));
-      if (isUneven(transform)) mayOverflow(whole);
-    } else if (isDecoded(whole) && (extent == Extent::Everything || !outer->isReduction())) {
+    if (!isDecoded(whole) ||
+        (!transform.isSplit() && extent != Extent::Everything && outer->isReduction()))
+      return true;
+    if (!transform.isSplit()) {
+      if (!positions_.contains(whole)) return false;
       const Expr position = positions_.at(whole);
       positions_[outer] = facts_.simplify(floorDiv(position, stride));
       positions_[inner] = facts_.simplify(floorMod(position, stride));
+      return true;
     }
+    const std::optional<Expr> shift = offsetAt(transform, domain, positions_);
+    if (!shift || !positions_.contains(outer) || !positions_.contains(inner)) return false;
+    positions_[whole] =
+        facts_.simplify(positions_.at(outer) * stride + positions_.at(inner) - *shift);
+    if (offset != 0) require(atMost(0, positions_.at(whole)));
+    if (isUneven(transform)) mayOverflow(whole);
+    return true;
+  };
+  for (std::vector<Transform> waiting(domain.transforms().rbegin(), domain.transforms().rend());
+       !waiting.empty();) {
+    std::vector<Transform> still;
+    std::ranges::remove_copy_if(waiting, std::back_inserter(still), undo);
+    if (still.size() == waiting.size()) {
+      throw ScheduleError(
+          str(describe(operation_.outputs[0]),
+              ": the starts of two aligned splits depend on each other; align only one"));
+    }
+    waiting = std::move(still);
   }
 }
 
@@ -182,7 +216,8 @@ kir::Access Indexer::read(const Read& read) const {
     const Expr& stride = forms.extent(transform.inner);
     if (transform.isSplit()) {
       if (transform.whole->isBroadcast()) continue;
-      const Expr& whole = positions.at(transform.whole);
+      const Expr whole =
+          positions.at(transform.whole) + offsetAt(transform, domain, positions).value_or(0);
       settle(transform.outer, [&] { return floorDiv(whole, stride); });
       settle(transform.inner, [&] { return floorMod(whole, stride); });
     } else if (!transform.outer->isReduction() && !transform.whole->isBroadcast()) {

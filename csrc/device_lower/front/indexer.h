@@ -50,7 +50,7 @@ class Indexer {
   using Positions = std::unordered_map<const IterDomain*, Expr>;
 
   void decode(Extent extent);
-  void require(const IterDomain* axis);
+  void require(const Condition& in_range);
   kir::Access address(const Layout& layout, const Positions& positions) const;
 
   const Frame& frame_;

@@ -52,6 +52,30 @@ void checkExchanges(const Operation& producer, const LoopNests& nests) {
   }
 }
 
+void checkPrefetch(const Operation& operation, const LoopNests& nests) {
+  const TensorView* tensor = operation.outputs[0];
+  if (tensor->stages() == 0) return;
+  const auto refuseIf = [&](bool wrong, const char* why) {
+    if (wrong) throw ScheduleError(str(describe(tensor), " cannot be fetched ahead: ", why));
+  };
+  refuseIf(
+      operation.kind != Operation::Kind::Move ||
+          !std::ranges::all_of(readsOf(operation),
+                               [](const Read& read) { return read.tensor->isFusionInput(); }),
+      "it reads a tensor that the kernel computes; use a copy that cacheAfter makes of an input");
+  refuseIf(tensor->getMemoryType() != MemoryType::Shared &&
+               (tensor->getMemoryType() == MemoryType::Global || tensor->stages() != 2),
+           "it needs shared memory, or else registers and 2 stages; call "
+           "setMemoryType(MemoryType::Shared)");
+  const LoopNests::Placement& placement = nests.placementOf(&operation);
+  refuseIf(tensor->stages() > 1 &&
+               std::ranges::all_of(placement.levels | std::views::take(placement.shared),
+                                   [&](const LoopNests::Level& level) {
+                                     return isLaunch(nests.loop(level.loop).type);
+                                   }),
+           "it shares no serial loop with its consumers; inline it in one");
+}
+
 bool readsOwnElement(const LoopNests::Use& use) {
   return use.read.coordinates == ownCoordinates(*use.reader) &&
          use.reader->kind != Operation::Kind::Reduce &&
@@ -94,6 +118,7 @@ std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const
 void checkSchedule(const Fusion& fusion, const LoopNests& nests) {
   for (const Operation* operation : nests.operations()) checkBindings(*operation, nests);
   for (const Operation* operation : nests.operations()) checkExchanges(*operation, nests);
+  for (const Operation* operation : nests.operations()) checkPrefetch(*operation, nests);
   for (const Fusion::Output& output : fusion.outputs()) {
     if (output.updates == nullptr) continue;
     if (const auto reason = whyUpdateIsUnsafe(output, nests)) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "device_lower/front/batch.h"
+#include "kernel_ir/combiners.h"
 
 namespace fusewright {
 namespace {
@@ -133,7 +135,7 @@ class ReductionCode {
     }
   }
 
-  kir::Stmt update() const {
+  void update(OperationCode& code) const {
     Indexer indexer(frame_, operation_, Indexer::Extent::Everything);
     const MemoryType memory = memoryOf(frame_.storage.accumulatorOf(operation_.outputs[0]));
     Guard guard = both(indexer.guard(), indexer.singleWriter(memory));
@@ -152,10 +154,17 @@ class ReductionCode {
       total.push_back(kir::load(access, type));
       next.push_back(kir::cast(builder.operand(operation_.operands[i], at, {}), type));
     }
+    if (Batch batch = batchOfInnermostLoops(code.own_loops); !batch.loops.empty()) {
+      batch.element = next[0];
+      batch.guard = std::move(guard);
+      batch.lookups = std::move(builder.lookups);
+      code.inner = foldBatch(frame_.kernel, operation_.combiner, batch);
+      return;
+    }
     assignment.values =
         kir::combine(operation_.combiner, total, next, frame_.precision.mayApproximate(operation_));
     assignment.lookups = std::move(builder.lookups);
-    return kir::guarded(std::move(guard), {std::move(assignment)});
+    code.inner.push_back(kir::guarded(std::move(guard), {std::move(assignment)}));
   }
 
   void finish(kir::Body& body) const {
@@ -179,6 +188,29 @@ class ReductionCode {
  private:
   MemoryType memoryOf(const Layout& layout) const {
     return frame_.kernel.buffers[layout.buffer].memory;
+  }
+
+  // Without loops if the elements are better folded in one by one. Otherwise it sets `own_loops`.
+  Batch batchOfInnermostLoops(size_t& own_loops) const {
+    Batch batch;
+    if (!gainsFromBatches(operation_.combiner) || operation_.operands[1].tensor != nullptr)
+      return batch;
+    const LoopNests::Placement& placement = frame_.nests.placementOf(&operation_);
+    size_t depth = placement.levels.size();
+    for (; depth > placement.shared; --depth) {
+      const LoopNests::Level& level = placement.levels[depth - 1];
+      kir::For loop = frame_.loops.loop(level.loop);
+      const bool is_unrolled = loop.type == ParallelType::Unroll || isVector(loop.type);
+      if (!frame_.nests.hasOneMember(level.loop) || !(is_unrolled || isLaunch(loop.type))) break;
+      if (!is_unrolled) continue;
+      loop.type = ParallelType::Unroll;
+      (level.axis->isReduction() ? batch.loops : batch.outer_loops).push_back(std::move(loop));
+    }
+    if (batch.loops.empty()) return batch;
+    own_loops = placement.levels.size() - depth;
+    for (const TensorView* output : operation_.outputs)
+      batch.totals.push_back(result_.write(frame_.storage.accumulatorOf(output)));
+    return batch;
   }
 
   bool hasNoResults() const {
@@ -244,12 +276,12 @@ OperationCode generate(const Frame& frame, const Operation& operation) {
     if (accumulator != own) code.before.push_back({kir::Allocate{accumulator}});
   }
   if (operation.kind != Operation::Kind::Reduce) {
-    code.inner = assignment(frame, operation);
+    code.inner.push_back(assignment(frame, operation));
     return code;
   }
   const ReductionCode reduction(frame, operation);
   reduction.initialize(code.before);
-  code.inner = reduction.update();
+  reduction.update(code);
   reduction.finish(code.after);
   return code;
 }

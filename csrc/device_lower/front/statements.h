@@ -7,8 +7,9 @@ namespace fusewright {
 
 struct OperationCode {
   kir::Body before;  // ahead of the loops that it does not share: allocation, and initial values
-  kir::Stmt inner;   // within all its loops
+  kir::Body inner;   // within its loops, but for the innermost `own_loops`, which it holds itself
   kir::Body after;   // behind them: a reduction's collective, and its store
+  size_t own_loops = 0;
 };
 
 OperationCode generate(const Frame& frame, const Operation& operation);

@@ -17,6 +17,7 @@ kir::Buffer bufferFor(const TensorView* tensor) {
           .memory = tensor->getMemoryType(),
           .label = tensor->label(),
           .note = tensor->memoryNote(),
+          .stages = tensor->stages(),
           .promote_reuse = tensor->shouldPromoteReuse()};
 }
 
@@ -28,7 +29,7 @@ Expr trimmedElements(const Operation& operation, const AxisForms& forms, const L
        layout.strides | std::views::reverse | std::views::drop(1)) {
     const auto split = std::ranges::find_if(
         transforms, [&, inner = axis, outer = outermost](const Transform& each) {
-          return each.isSplit() && each.outer == outer && each.inner == inner &&
+          return each.isSplit() && each.offset == 0 && each.outer == outer && each.inner == inner &&
                  !each.whole->isReduction();
         });
     if (split == transforms.end()) break;
@@ -65,6 +66,7 @@ void Storage::addInputs(const Fusion& fusion, Assumptions& assumptions) {
     const TensorView* tensor = *input;
     // Knowing that axes are packed lets merged indices cancel, and a unit stride allows vectors.
     std::vector<Expr> strides = kernel_.signature.inputs[i].strides;
+
     const std::string purpose = str("index ", tensor->name(), " by its layout");
     Expr packed = 1;
     for (int64_t axis = tensor->rank() - 1; axis >= 0; --axis) {

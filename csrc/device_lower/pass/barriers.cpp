@@ -11,6 +11,11 @@ namespace {
 
 constexpr size_t kMostReasonsShown = 3;
 
+kir::SyncScope reachOf(const kir::Buffer& buffer) {
+  if (!buffer.crosses_blocks) return kir::SyncScope::Block;
+  return buffer.memory == MemoryType::Shared ? kir::SyncScope::Cluster : kir::SyncScope::Grid;
+}
+
 class HazardFinder {
  public:
   explicit HazardFinder(const Outline& outline) : outline_(outline), ownership_(outline) {}
@@ -72,8 +77,7 @@ class HazardFinder {
         if ((a == b && j > i) || (!first.writes && !second.writes)) continue;
         if (buffer.memory == MemoryType::Global && isByItsWriter(first) && isByItsWriter(second))
           continue;
-        betweenSites(i, j, distance, trusts_owners,
-                     buffer.crosses_blocks ? kir::SyncScope::Grid : kir::SyncScope::Block);
+        betweenSites(i, j, distance, trusts_owners, reachOf(buffer));
       }
     }
   }

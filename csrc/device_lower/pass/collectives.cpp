@@ -6,12 +6,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernel_ir/combiners.h"
 
 namespace fusewright {
 namespace {
 
 // With more scratch than this, elements take turns through it and pay barriers instead of bytes.
-constexpr int64_t kMostScratchBytes = int64_t{16} * 1024;
+constexpr int64_t kMostScratchBytes = int64_t{48} * 1024;
 // Up to this many partial results are cheaper to read one by one than to shuffle.
 constexpr int64_t kFewPartials = 4;
 
@@ -46,17 +47,25 @@ class Expander {
     }
   }
 
-  kir::Body expand() {
-    acrossThreads();
-    if (std::ranges::any_of(collective_.across, isBlock)) {
+  // Each phase but the last ends with writes that the next one reads across a barrier.
+  std::vector<kir::Body> expand() {
+    const auto blocks = std::ranges::count_if(collective_.across, isBlock);
+    const bool is_cluster = blocks == 1 && kernel_.cluster && crosses(*kernel_.cluster);
+    acrossThreads(is_cluster ? rankAmong(kBlockTypes, true) : Rank{});
+    if (blocks > 0 && !is_cluster) {
       acrossBlocks();
-      acrossThreads();
+      acrossThreads({});
     }
-    return std::move(body_);
+    endPhase();
+    return std::move(phases_);
   }
+
+  int64_t scratchBytes() const { return scratch_bytes_; }
 
  private:
   bool crosses(ParallelType type) const { return std::ranges::count(collective_.across, type) > 0; }
+  void endPhase() { phases_.push_back(std::exchange(body_, {})); }
+
   Expr element() const { return elements_ == 1 ? 0 : element_; }
 
   Rank rankAmong(std::span<const ParallelType> types, bool crossed) const {
@@ -115,32 +124,57 @@ class Expander {
     for (auto mask = static_cast<int>(lanes / 2); mask > 0; mask /= 2) {
       for (size_t i = 0; i < peers_.size(); ++i)
         body.push_back({kir::Shuffle{{peers_[i]}, {collective_.buffers[i], element()}, mask}});
-      body.push_back(foldIn(peers_, 0));
+      body.push_back(
+          setTotal(kir::combineAlike(collective_.combiner, loads(collective_.buffers, element()),
+                                     loads(peers_, 0), collective_.approximate)));
     }
   }
 
-  // Each of `readers` takes its share of `count` partial results, at first + stride * k.
-  void gatherShare(const std::vector<kir::BufferId>& scratch, const Expr& first, const Expr& stride,
-                   const Expr& count, const Rank& readers, kir::Body& body) const {
+  kir::Stmt reset() const {
     std::vector<kir::Value> identity;
-    for (size_t i = 0; i < scratch.size(); ++i) {
-      const DataType type = kernel_.buffers[scratch[i]].dtype;
+    for (size_t i = 0; i < collective_.buffers.size(); ++i) {
+      const DataType type = kernel_.buffers[collective_.buffers[i]].dtype;
       identity.push_back(kir::constant(identityOf(collective_.combiner, i, type), type));
     }
-    body.push_back(setTotal(std::move(identity)));
+    return setTotal(std::move(identity));
+  }
+
+  // Each of `readers` folds in its share of `count` partial results, at first + stride * k. With
+  // `each_element`, one step takes all the elements, so that their loads overlap.
+  kir::Stmt foldShare(const std::vector<kir::BufferId>& scratch, const Expr& first,
+                      const Expr& stride, const Expr& count, const Rank& readers,
+                      bool each_element = false) const {
     const Expr steps = ceilDiv(count, readers.count);
     const Expr k = (steps == 1 ? 0 : step_) * readers.count + readers.index;
     Guard guard;
     if (steps * readers.count != count) addTo(guard, lessThan(k, count));
-    body.push_back(
-        loopOver(step_, steps, {kir::guarded(guard, foldIn(scratch, first + stride * k))}));
+    kir::Stmt fold = kir::guarded(guard, foldIn(scratch, first + stride * k));
+    if (each_element) fold = loopOver(element_, elements_, {std::move(fold)});
+    return loopOver(step_, steps, {std::move(fold)});
   }
 
   void forEachElement(kir::Body body) {
     if (!body.empty()) body_.push_back(loopOver(element_, elements_, std::move(body)));
   }
 
-  void acrossThreads() {
+  // One leader among each run of lanes stores the total; in a cluster, to every block.
+  kir::Stmt publishAt(const std::vector<kir::BufferId>& scratch, const Expr& index,
+                      const Rank& cluster) const {
+    const Expr lane = floorMod(kir::launchIndex(ParallelType::TIDx), lanes_);
+    const int64_t blocks = cluster.count.offset();
+    const bool has_lane_for_each = blocks > 1 && lanes_ >= blocks;
+    kir::Stmt stmt = store(scratch, index, loads(collective_.buffers, element()));
+    for (kir::Access& target : std::get<kir::Assign>(stmt.node).targets) {
+      if (blocks > 1) target.block = has_lane_for_each ? lane : step_;
+    }
+    Guard is_leader;
+    addTo(is_leader, has_lane_for_each ? lessThan(lane, blocks) : equalTo(lane, 0));
+    stmt = kir::guarded(is_leader, std::move(stmt));
+    return blocks == 1 || has_lane_for_each ? stmt : loopOver(step_, blocks, {stmt});
+  }
+
+  // And across the blocks of `cluster`.
+  void acrossThreads(const Rank& cluster) {
     kir::Body publish;
     butterfly(lanes_, publish);
     const Expr& x = kir::launchIndex(ParallelType::TIDx);
@@ -149,6 +183,8 @@ class Expander {
       partial.prepend(floorDiv(x, lanes_), floorDiv(kernel_.launch[ParallelType::TIDx], lanes_));
     const Rank rows = rankAmong(std::span(kThreadTypes).subspan(1), true);
     partial.prepend(rows.index, rows.count);
+    const Rank in_block = partial;
+    partial.prepend(cluster.index, cluster.count);
     if (partial.count == 1) return forEachElement(std::move(publish));
 
     const Rank group = rankAmong(kThreadTypes, false);
@@ -161,69 +197,90 @@ class Expander {
     const bool all_at_once = elements_.offset() * slots * tuple_bytes <= kMostScratchBytes;
     const std::vector<kir::BufferId> scratch = addBuffers(
         "partials", MemoryType::Shared, all_at_once ? elements_ * per_element : per_element);
+    for (const kir::BufferId id : scratch) kernel_.buffers[id].crosses_blocks = cluster.count != 1;
+    scratch_bytes_ = (all_at_once ? elements_.offset() : 1) * slots * tuple_bytes;
+
     // Whichever of the two runs along threadIdx.x is innermost, to spread over the banks.
     const Expr stride = crosses(ParallelType::TIDx) ? 1 : group.count;
     const Expr first = (all_at_once ? element() * per_element : 0) +
                        group.index * (crosses(ParallelType::TIDx) ? partial.count : 1);
 
-    Guard is_leader;
-    addTo(is_leader, multipleOf(x, lanes_));
-    publish.push_back(kir::guarded(is_leader, store(scratch, first + stride * partial.index,
-                                                    loads(collective_.buffers, element()))));
+    publish.push_back(publishAt(scratch, first + stride * partial.index, cluster));
     kir::Body collect;
     const int64_t count = partial.count.asConstant().value_or(0);
     if (lanes_ == 1 && all_at_once && count > kFewPartials && elements_ != 1 &&
-        elements_.offset() <= count) {
+        elements_.offset() <= in_block.count.offset()) {
       forEachElement(std::move(publish));
-      return shareOutElements(scratch, first, stride, partial, group);
+      return shareOutElements(scratch, first, stride, count, in_block, group);
     }
 
     if (lanes_ == 1 || (count > 0 && count <= kFewPartials)) {
-      gatherShare(scratch, first, stride, partial.count, {}, collect);
+      collect = {reset(), foldShare(scratch, first, stride, partial.count, {})};
     } else if (count > 0 && lanes_ % count == 0) {
       collect.push_back(setTotal(loads(scratch, first + stride * floorMod(x, count))));
       butterfly(count, collect);
     } else {
-      gatherShare(scratch, first, stride, partial.count, {floorMod(x, lanes_), lanes_}, collect);
+      collect = {reset(),
+                 foldShare(scratch, first, stride, partial.count, {floorMod(x, lanes_), lanes_})};
       butterfly(lanes_, collect);
     }
-    if (all_at_once) forEachElement(std::exchange(publish, {}));
+    if (all_at_once) {
+      forEachElement(std::exchange(publish, {}));
+      endPhase();
+    }
     std::ranges::move(collect, std::back_inserter(publish));
     forEachElement(std::move(publish));
   }
 
-  // Rather than every thread reading every partial result, thread e of a group finishes element e.
+  // Rather than every thread reading every partial result, each of `threads` takes one element, and
+  // shares it with others if there are many to read.
   void shareOutElements(const std::vector<kir::BufferId>& scratch, const Expr& first,
-                        const Expr& stride, const Rank& partial, const Rank& group) {
+                        const Expr& stride, int64_t count, const Rank& threads, const Rank& group) {
+    constexpr int64_t kShare = 8;
+    endPhase();
+    const int64_t elements = elements_.offset();
+    const int64_t shares =
+        std::clamp<int64_t>(count / kShare, 1, threads.count.offset() / elements);
     const std::vector<kir::BufferId> totals =
-        addBuffers("totals", MemoryType::Shared, elements_ * group.count);
-    const Expr elements =
-        std::exchange(elements_, 1);  // the first register serves as the accumulator
-    kir::Body finish;
-    gatherShare(scratch, substitute(first, {{element_, partial.index}}), stride, partial.count, {},
-                finish);
-    finish.push_back(
-        store(totals, partial.index * group.count + group.index, loads(collective_.buffers, 0)));
+        addBuffers("totals", MemoryType::Shared, elements * shares * group.count);
+    const Expr own = shares == 1 ? threads.index : floorMod(threads.index, elements);
+    const Expr share = shares == 1 ? 0 : floorDiv(threads.index, elements);
+    elements_ = 1;  // the first register serves as the accumulator
+    body_.push_back({kir::If{
+        {lessThan(threads.index, elements * shares)},
+        {reset(),
+         foldShare(scratch, substitute(first, {{element_, own}}), stride, count, {share, shares}),
+         store(totals, threads.index * group.count + group.index,
+               loads(collective_.buffers, 0))}}});
     elements_ = elements;
-    body_.push_back({kir::If{{lessThan(partial.index, elements_)}, std::move(finish)}});
-    forEachElement({setTotal(loads(totals, element_ * group.count + group.index))});
+    const Expr place = element_ * group.count + group.index;
+    if (shares > 1)
+      return shareOutElements(totals, place, elements * group.count, shares, threads, group);
+    endPhase();
+    forEachElement({setTotal(loads(totals, place))});
   }
 
   // Every block publishes its result and then reads them all, in a fixed order.
   void acrossBlocks() {
     const Rank block = rankAmong(kBlockTypes, true);
     const Rank thread = rankAmong(kThreadTypes, true);
-    const Rank group = rankAmong(kLaunchTypes, false);
+    Rank group = rankAmong(kThreadTypes, false);
+    const Rank other_blocks = rankAmong(kBlockTypes, false);
+    group.prepend(other_blocks.index, other_blocks.count);
     const std::vector<kir::BufferId> scratch =
         addBuffers("of_blocks", MemoryType::Global, group.count * elements_ * block.count);
-    const Expr first = (group.index * elements_ + element()) * block.count;
+    // Neighbours along threadIdx.x read neighbouring words.
+    const bool spreads_blocks = crosses(ParallelType::TIDx);
+    const Expr first = spreads_blocks ? (group.index * elements_ + element()) * block.count
+                                      : element() * group.count + group.index;
+    const Expr stride = spreads_blocks ? 1 : elements_ * group.count;
     Guard is_leader;
     addTo(is_leader, equalTo(thread.index, 0));
-    forEachElement({kir::guarded(
-        is_leader, store(scratch, first + block.index, loads(collective_.buffers, element())))});
-    kir::Body collect;
-    gatherShare(scratch, first, 1, block.count, thread, collect);
-    forEachElement(std::move(collect));
+    forEachElement({kir::guarded(is_leader, store(scratch, first + stride * block.index,
+                                                  loads(collective_.buffers, element())))});
+    endPhase();
+    forEachElement({reset()});
+    body_.push_back(foldShare(scratch, first, stride, block.count, thread, /*each_element=*/true));
   }
 
   kir::Kernel& kernel_;
@@ -234,23 +291,67 @@ class Expander {
   int64_t lanes_ = 1;  // how many neighbours along threadIdx.x can combine by shuffles
   std::vector<kir::BufferId> peers_;
   kir::Body body_;
+  std::vector<kir::Body> phases_;
+  int64_t scratch_bytes_ = 0;
+};
+
+// Holds collectives back until something needs their results. Those that wait together go through
+// their phases in step, and so share barriers.
+class Interleaver {
+ public:
+  explicit Interleaver(kir::Kernel& kernel) : kernel_(kernel) {}
+
+  kir::Body expand(kir::Body body) {
+    for (kir::Stmt& stmt : body) {
+      if (const auto* collective = stmt.as<kir::Collective>()) {
+        hold(*collective);
+        continue;
+      }
+      if (kir::hasEffect(stmt, [&](const kir::Effect& effect) { return mustWait(effect); }))
+        release();
+      result_.push_back(std::move(stmt));
+    }
+    release();
+    return std::move(result_);
+  }
+
+ private:
+  // Passing a write to shared memory could keep buffers from sharing their bytes.
+  bool mustWait(const kir::Effect& effect) const {
+    return std::ranges::count(held_, effect.access.buffer) > 0 ||
+           (effect.writes && kernel_.buffers[effect.access.buffer].memory != MemoryType::Local);
+  }
+
+  void hold(const kir::Collective& collective) {
+    Expander expander(kernel_, collective);
+    std::vector<kir::Body> phases = expander.expand();
+    if (scratch_bytes_ + expander.scratchBytes() > kMostScratchBytes * 3 / 2) release();
+    scratch_bytes_ += expander.scratchBytes();
+    held_.insert(held_.end(), collective.buffers.begin(), collective.buffers.end());
+    phases_.resize(std::max(phases_.size(), phases.size()));
+    for (size_t i = 0; i < phases.size(); ++i)
+      std::ranges::move(phases[i], std::back_inserter(phases_[i]));
+  }
+
+  void release() {
+    for (kir::Body& phase : std::exchange(phases_, {}))
+      std::ranges::move(phase, std::back_inserter(result_));
+    held_.clear();
+    scratch_bytes_ = 0;
+  }
+
+  kir::Kernel& kernel_;
+  kir::Body result_;
+  std::vector<kir::Body> phases_;
+  std::vector<kir::BufferId> held_;
+  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace
 
 void expandCollectives(kir::Kernel& kernel, PassContext& /*context*/) {
-  kir::forEachBody(kernel.body, [&](kir::Body& body) {
-    kir::Body expanded;
-    for (kir::Stmt& stmt : body) {
-      if (auto* collective = stmt.as<kir::Collective>()) {
-        std::ranges::move(Expander(kernel, std::move(*collective)).expand(),
-                          std::back_inserter(expanded));
-      } else {
-        expanded.push_back(std::move(stmt));
-      }
-    }
-    body = std::move(expanded);
-  });
+  kir::forEachBody(kernel.body,
+                   [&](kir::Body& body) { body = Interleaver(kernel).expand(std::move(body)); });
 }
 
 }  // namespace fusewright

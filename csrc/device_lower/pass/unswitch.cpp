@@ -30,7 +30,8 @@ void liftGuards(kir::Body& body, Loops& loops, Guard& lifted) {
       if (!loop->isTrivial()) loops.push_back(loop);
       liftGuards(loop->body, loops, lifted);
       if (!loop->isTrivial()) loops.pop_back();
-    } else if (auto* branch = stmt.as<kir::If>(); branch != nullptr && branch->otherwise.empty()) {
+    } else if (auto* branch = stmt.as<kir::If>(); branch != nullptr && !branch->body.empty()) {
+      liftGuards(branch->body, loops, lifted);
       std::erase_if(branch->guard, [&](const Condition& condition) {
         const std::optional<Condition> worst = atWorst(condition, loops);
         if (!worst || *worst == Condition{-1}) return false;
@@ -80,7 +81,7 @@ bool needsAllThreads(const kir::Stmt& stmt) {
     return std::ranges::any_of(loop->body, needsAllThreads);
   const auto* branch = stmt.as<kir::If>();
   if (branch == nullptr)
-    return stmt.as<kir::Sync>() != nullptr || stmt.as<kir::Shuffle>() != nullptr;
+    return stmt.as<kir::Assign>() == nullptr && stmt.as<kir::Allocate>() == nullptr;
   return std::ranges::any_of(branch->body, needsAllThreads) ||
          std::ranges::any_of(branch->otherwise, needsAllThreads);
 }

@@ -11,16 +11,23 @@ namespace {
 
 using Kind = kir::ValueNode::Kind;
 
+struct Attempt {
+  int width;
+  bool may_realign = false;  // an input may be read as two aligned vectors, shifted together
+};
+
 // Widens one guarded assignment to `width` lanes, or says why it cannot.
 class Widener {
  public:
-  Widener(const kir::Kernel& kernel, const kir::For& loop, int width, Assumptions& assumptions,
-          const std::string& purpose)
+  Widener(const kir::Kernel& kernel, const kir::For& loop, const Attempt& attempt,
+          Assumptions& assumptions, const std::string& purpose)
       : kernel_(kernel),
-        width_(width),
-        lane_(Expr::symbol("lane", Expr::Role::Index)),
-        lanes_(lane_, width, assumptions, loop.type == ParallelType::Vectorize, purpose),
-        at_lane_{{loop.index, loop.extent == width ? lane_ : loop.index * width + lane_}} {}
+        width_(attempt.width),
+        may_realign_(attempt.may_realign),
+        may_be_partial_(loop.type == ParallelType::TryVectorize),
+        lane_(Expr::symbol("single", Expr::Role::Index)),
+        lanes_(lane_, width_, assumptions, loop.type == ParallelType::Vectorize, purpose),
+        at_lane_{{loop.index, loop.extent == width_ ? lane_ : loop.index * width_ + lane_}} {}
 
   bool widen(const Guard& guard, const kir::Assign& assignment) {
     if (assignment.targets.size() != 1) return fail("it is not a copy");
@@ -35,8 +42,21 @@ class Widener {
       in_range_.push_back(lessThan(lookup.symbol, lookup.extent));
     }
     assignment_ = &assignment;
-    return widenAccess(assignment.targets[0], target_) &&
-           addPieces(guard, assignment.values[0], {});
+    if (!widenAccess(assignment.targets[0], target_) || !addPieces(guard, assignment.values[0], {}))
+      return false;
+    if (is_whole_.empty()) return true;
+    if (!assignment.lookups.empty()) return fail("a gathered vector could be partly out of range");
+
+    // A vector that is not whole moves element by element.
+    const auto atLane = [&](const Expr& expr) {
+      return lanes_.separated(substitute(expr, at_lane_));
+    };
+    const kir::Stmt single =
+        kir::guarded(substitute(guard, at_lane_), {kir::rewriteExprs(assignment, atLane)});
+    pieces = {{kir::If{is_whole_,
+                       std::move(pieces),
+                       {{kir::For{lane_, width_, ParallelType::Unroll, {single}}}}}}};
+    return true;
   }
 
   kir::Body pieces;
@@ -75,8 +95,15 @@ class Widener {
       const bool is_gathered = substitute(condition.slack, clamped_) != condition.slack;
       const std::optional<Condition> for_all =
           is_gathered ? std::nullopt : lanes_.uniform(condition);
-      if (!for_all) return fail(str("a vector could be partly out of range (", condition, ")"));
-      addTo(uniform, *for_all);
+      if (for_all) {
+        addTo(uniform, *for_all);
+        continue;
+      }
+      const std::optional<Condition> whole =
+          may_be_partial_ && !is_gathered ? lanes_.inEveryLane(condition) : std::nullopt;
+      if (!whole || *whole == Condition{-1})
+        return fail(str("a vector could be partly out of range (", condition, ")"));
+      addTo(is_whole_, *whole);
     }
     if (std::ranges::count(uniform, Condition{-1}) > 0) return true;
     const bool looks_up = value->kind == Kind::Load;
@@ -95,22 +122,39 @@ class Widener {
                       " bytes, and the most is ", kMaxVectorBytes));
     }
     const std::optional<Expr> start =
-        lanes_.alignedStart(substitute(substitute(scalar.index, clamped_), at_lane_));
+        lanes_.start(substitute(substitute(scalar.index, clamped_), at_lane_));
     if (!start)
       return fail(
           str("its elements of ", buffer.name, " are not consecutive from a multiple of ", width_));
+    wide = {scalar.buffer, *start, width_};
+    if (isAligned(buffer, *start, bytes)) return true;
+    if (!may_realign_ || bytes != kMaxVectorBytes || !kernel_.isReadOnly(scalar.buffer))
+      return false;
+    wide.is_unaligned = true;
+    addTo(is_whole_, atMost(width_ - 1, *start));
+    addTo(is_whole_, atMost(*start + 2 * width_, buffer.elements));
+    return true;
+  }
+
+  bool isAligned(const kir::Buffer& buffer, const Expr& start, int64_t bytes) {
     const std::optional<size_t> argument =
         buffer.output ? kernel_.signature.outputs[*buffer.output].updates : buffer.input;
-    if (argument &&
-        !lanes_.holds(multipleOf(kernel_.signature.inputs[*argument].symbol.value_or(0), bytes))) {
-      return fail(str(buffer.name, " is not aligned to ", bytes, " bytes"));
+    const Expr address = argument ? kernel_.signature.inputs[*argument].symbol.value_or(0) : 0;
+    // An aligned split may have made up for the address.
+    const bool is_made_up = argument && start.contains(address);
+    if (!lanes_.isMultiple(is_made_up ? start + floorDiv(address, sizeOf(buffer.dtype)) : start)) {
+      return fail(
+          str("its elements of ", buffer.name, " are not consecutive from a multiple of ", width_));
     }
-    wide = {scalar.buffer, *start, width_};
-    return true;
+    return !argument || is_made_up || lanes_.holds(multipleOf(address, bytes)) ||
+           fail(str(buffer.name, " is not aligned to ", bytes, " bytes"));
   }
 
   const kir::Kernel& kernel_;
   int width_;
+  bool may_realign_;
+  bool may_be_partial_;
+  Guard is_whole_;
   Expr lane_;
   Lanes lanes_;
   Substitution at_lane_;
@@ -145,9 +189,18 @@ void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assum
       });
   const int64_t extent = loop.extent.asConstant().value_or(0);
   std::string problem = "its extent is not 2, 4, 8 or 16";
+  // Two aligned vectors cost less than four pieces, but more than two.
+  std::vector<Attempt> attempts;
   for (int width = kMaxVectorBytes; width > 1 && !stays_in_registers; width /= 2) {
+    attempts.push_back({width});
+    if (!is_required && width * sizeOf(target.dtype) == kMaxVectorBytes / 2)
+      attempts.push_back({2 * width, true});
+  }
+
+  for (const Attempt& attempt : attempts) {
+    const int width = attempt.width;
     if (extent == 0 || (is_required ? extent != width : extent % width != 0)) continue;
-    Widener widener(kernel, loop, width, assumptions, "vectorize " + target.name);
+    Widener widener(kernel, loop, attempt, assumptions, "vectorize " + target.name);
     if (!widener.widen(guard, *assignment)) {
       problem = widener.problem;
       continue;

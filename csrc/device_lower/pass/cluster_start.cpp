@@ -1,0 +1,38 @@
+#include "device_lower/pass/cluster_start.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace fusewright {
+namespace {
+
+void insertWait(kir::Body& body) {
+  const auto first = std::ranges::find_if(body, [](const kir::Stmt& stmt) {
+    return kir::hasEffect(
+        stmt, [](const kir::Effect& effect) { return effect.access.block.has_value(); });
+  });
+  if (auto* loop = first->as<kir::For>(); loop != nullptr && loop->isTrivial())
+    return insertWait(loop->body);
+  body.insert(first, {kir::ClusterStart{.waits = true}});
+}
+
+}  // namespace
+
+void awaitClusterStart(kir::Kernel& kernel, PassContext& /*context*/) {
+  if (std::ranges::none_of(kernel.buffers, [](const kir::Buffer& buffer) {
+        return buffer.memory == MemoryType::Shared && buffer.crosses_blocks;
+      })) {
+    kernel.cluster.reset();
+    return;
+  }
+  if (kernel.isCooperative()) {
+    throw ScheduleError(
+        "a kernel cannot have both a cluster and a grid barrier; leave out setCluster, or split "
+        "the fusion in two");
+  }
+  insertWait(kernel.body);
+  kernel.body.insert(kernel.body.begin(), {kir::ClusterStart{}});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,194 @@
+#include "scheduler/one_pass.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+namespace fusewright {
+namespace {
+
+class OnePassRewriter {
+ public:
+  using Node = Segment::Node;
+  using NodeId = Segment::NodeId;
+
+  OnePassRewriter(const Situation& situation, const Segment& segment)
+      : situation_(situation), old_(segment) {}
+
+  std::shared_ptr<const Segment> rewrite(OnePass which) {
+    for (NodeId id = 0; id < old_.nodes.size(); ++id) {
+      if (!reduces(id, Combiner::Sum) || !isFloating(old_.nodes[id].dtype)) continue;
+      findSoftmax(id);
+      if (which == OnePass::All) findVariance(id);
+    }
+    if (second_of_.empty()) return nullptr;
+
+    new_ = old_;
+    new_.nodes.clear();
+    for (NodeId id = 0; id < old_.nodes.size(); ++id) renumbered_.push_back(copy(id));
+    for (Segment::Store& store : new_.stores) store.value = renumbered_[store.value];
+    dropUnused();
+    return std::make_shared<const Segment>(std::move(new_));
+  }
+
+ private:
+  // The maximum or the mean that a sum waits for.
+  struct First {
+    Combiner combiner;
+
+    NodeId sum;
+  };
+
+  NodeId operandOf(NodeId id, size_t i = 0) const { return old_.nodes[id].operands[i]; }
+
+  bool reduces(NodeId id, Combiner combiner) const {
+    const Node& node = old_.nodes[id];
+    return node.kind == Node::Kind::Reduce && !node.per_column &&
+           node.operation->combiner == combiner;
+  }
+
+  bool applies(NodeId id, Opcode opcode, DataType type) const {
+    const Node& node = old_.nodes[id];
+    return node.kind == Node::Kind::Apply && node.operation->opcode == opcode &&
+           node.operation->operand_type == type;
+  }
+
+  bool areEqual(NodeId a, NodeId b) const {
+    const auto unwidened = [&](NodeId id) {
+      const Node& node = old_.nodes[id];
+      const bool widens = node.kind == Node::Kind::Cast && node.dtype == DataType::Float &&
+                          isHalfType(old_.nodes[node.operands[0]].dtype);
+      return widens ? node.operands[0] : id;
+    };
+    return unwidened(a) == unwidened(b);
+  }
+
+  bool isRowLength(const Node& node) const {
+    Expr length = 1;
+    for (size_t axis = 0; axis < old_.extents.size(); ++axis)
+      length = length * (old_.reduced[axis] ? old_.extents[axis] : 1);
+    const int64_t value = situation_.valueOf(length);
+    if (node.kind != Node::Kind::Scalar || value == 0) return false;
+    if (const Number* number = node.scalar.asNumber())
+      return toDouble(*number) == static_cast<double>(value);
+    // By its form, since a scalar input may change while the plan stays.
+    return node.scalar.asExpr() != nullptr && *node.scalar.asExpr() == length;
+  }
+
+  void pair(Combiner combiner, NodeId difference, NodeId sum) {
+    const NodeId first = operandOf(difference, 1);
+    firsts_.emplace(first, First{combiner, sum});
+    second_of_[sum] = first;
+  }
+
+  void findSoftmax(NodeId sum) {
+    const DataType type = old_.nodes[sum].dtype;
+    const NodeId term = operandOf(sum);
+    if (!applies(term, Opcode::Exp, type) || !applies(operandOf(term), Opcode::Sub, type)) return;
+    const NodeId difference = operandOf(term);
+    const NodeId highest = operandOf(difference, 1);
+    if (reduces(highest, Combiner::Max) && old_.nodes[highest].dtype == type &&
+        areEqual(operandOf(highest), operandOf(difference)))
+      pair(Combiner::MaxSum, difference, sum);
+  }
+
+  void findVariance(NodeId sum) {
+    const DataType type = old_.nodes[sum].dtype;
+    const NodeId term = operandOf(sum);
+    if (!applies(term, Opcode::Mul, type) || operandOf(term, 0) != operandOf(term, 1) ||
+        !applies(operandOf(term), Opcode::Sub, type))
+      return;
+    const NodeId difference = operandOf(term);
+    const NodeId mean = operandOf(difference, 1);
+    if (!applies(mean, Opcode::Div, type) || !isRowLength(old_.nodes[operandOf(mean, 1)])) return;
+    const NodeId total = operandOf(mean);
+    if (reduces(total, Combiner::Sum) && old_.nodes[total].dtype == type &&
+        areEqual(operandOf(total), operandOf(difference)))
+      pair(Combiner::Welford, difference, sum);
+  }
+
+  NodeId add(Node node) {
+    new_.nodes.push_back(std::move(node));
+    return new_.nodes.size() - 1;
+  }
+
+  // Its results take their type, and their name in reports, from the sum.
+  NodeId addOperation(Operation operation, NodeId sum, std::vector<NodeId> operands) {
+    const Node& like = old_.nodes[sum];
+    const bool is_reduction = operation.kind == Operation::Kind::Reduce;
+    operation.name = is_reduction ? toString(operation.combiner) : toString(operation.opcode);
+    operation.operand_type = like.dtype;
+    operation.outputs.assign(is_reduction ? operands.size() : 1, like.operation->outputs[0]);
+    return add({.kind = is_reduction ? Node::Kind::Reduce : Node::Kind::Apply,
+                .dtype = like.dtype,
+                .operands = std::move(operands),
+                .operation =
+                    new_.made.emplace_back(std::make_shared<const Operation>(std::move(operation)))
+                        .get()});
+  }
+
+  NodeId number(double value) {
+    return add({.kind = Node::Kind::Scalar, .dtype = DataType::Double, .scalar = value});
+  }
+
+  NodeId copy(NodeId id) {
+    if (const auto first = firsts_.find(id); first != firsts_.end()) {
+      const auto& [combiner, sum] = first->second;
+      std::vector<NodeId> tuple = {
+          renumbered_[operandOf(combiner == Combiner::MaxSum ? id : operandOf(id))]};
+      if (combiner == Combiner::Welford) tuple.push_back(number(0));
+      tuple.push_back(number(1));
+      return addOperation({.kind = Operation::Kind::Reduce, .combiner = combiner}, sum,
+                          std::move(tuple));
+    }
+    if (const auto second = second_of_.find(id); second != second_of_.end()) {
+      const NodeId first = renumbered_[second->second];
+      const NodeId sum = add({.kind = Node::Kind::Result,
+                              .dtype = old_.nodes[id].dtype,
+                              .operands = {first},
+                              .component = 1});
+      if (firsts_.at(second->second).combiner == Combiner::Welford) return sum;
+      // A row of -infinity gave NaN, by way of x - max.
+      const NodeId zero = addOperation({.kind = Operation::Kind::Pointwise, .opcode = Opcode::Sub},
+                                       id, {first, first});
+      return addOperation({.kind = Operation::Kind::Pointwise, .opcode = Opcode::Add}, id,
+                          {sum, zero});
+    }
+    Node node = old_.nodes[id];
+    for (NodeId& operand : node.operands) operand = renumbered_[operand];
+    return add(std::move(node));
+  }
+
+  void dropUnused() {
+    std::vector<bool> is_used(new_.nodes.size());
+    for (const Segment::Store& store : new_.stores) is_used[store.value] = true;
+    for (NodeId id = is_used.size(); id-- > 0;) {
+      for (const NodeId operand : new_.nodes[id].operands)
+        is_used[operand] = is_used[operand] || is_used[id];
+    }
+    std::vector<Node> all = std::move(new_.nodes);
+    new_.nodes.clear();
+    std::vector<NodeId> place(all.size());
+    for (NodeId id = 0; id < all.size(); ++id) {
+      for (NodeId& operand : all[id].operands) operand = place[operand];
+      if (is_used[id]) place[id] = add(std::move(all[id]));
+    }
+    for (Segment::Store& store : new_.stores) store.value = place[store.value];
+  }
+
+  const Situation& situation_;
+  const Segment& old_;
+  Segment new_;
+  std::unordered_map<NodeId, First> firsts_;
+  std::unordered_map<NodeId, NodeId> second_of_;  // from a sum to its first
+  std::vector<NodeId> renumbered_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Segment> inOnePass(const Situation& situation, const Segment& segment,
+                                         OnePass which) {
+  return OnePassRewriter(situation, segment).rewrite(which);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,107 @@
+#include "scheduler/vectors.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace fusewright {
+namespace {
+
+// In a shorter row, the two partial vectors at its ends cost more than the whole ones save.
+constexpr int64_t kFewestVectorsInRaggedRow = 12;
+
+struct Run {
+  int64_t length = 1;
+  bool spans_all = true;
+  bool is_aligned = true;
+};
+
+Run runOf(const Stream& stream, const Shape& extents, const std::vector<size_t>& axes,
+          int64_t width) {
+  Run run;
+  std::vector<bool> in_run(extents.size());
+  for (const size_t axis : std::views::reverse(axes)) {
+    run.spans_all = stream.strides[axis] == run.length || extents[axis] == 1;
+    if (!run.spans_all) break;
+    in_run[axis] = true;
+    run.length *= extents[axis];
+  }
+  const int64_t lanes = std::min<int64_t>(width, kMaxVectorBytes / stream.element_bytes);
+  run.is_aligned = stream.start % (lanes * stream.element_bytes) == 0;
+  for (size_t axis = 0; axis < extents.size(); ++axis)
+    run.is_aligned &= in_run[axis] || stream.strides[axis] % lanes == 0;
+  return run;
+}
+
+// A load that is not aligned can still be made of two vectors that are.
+bool suits(const Stream& stream, const Run& run, int64_t width, bool may_end_in_part) {
+  const bool realigns =
+      stream.load && !stream.is_gather && width * stream.element_bytes >= kMaxVectorBytes;
+  return (run.length % width == 0 || (run.spans_all && may_end_in_part && !stream.is_gather)) &&
+         (run.is_aligned || realigns);
+}
+
+}  // namespace
+
+bool packs(const Stream& stream, const Shape& extents, const std::vector<size_t>& axes,
+           int64_t width) {
+  const Run run = runOf(stream, extents, axes, width);
+  return run.length % width == 0 && run.is_aligned;
+}
+
+void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int64_t most,
+                  Schedule& schedule) {
+  const bool is_inner = schedule.kind == Schedule::Kind::Inner;
+  const auto split = schedule.order.begin() + static_cast<ptrdiff_t>(schedule.row_rank);
+  const std::vector<size_t> axes = is_inner ? std::vector(split, schedule.order.end())
+                                            : std::vector(schedule.order.begin(), split);
+  if (axes.empty()) return;
+
+  std::vector<const Stream*> moving;
+  int narrowest = sizeof(int64_t);
+  int widest = 1;
+  for (const Stream& stream : streams) {
+    if (stream.strides[axes.back()] == 0 && !stream.is_gather) {
+      if (stream.load) schedule.is_uniform[*stream.load] = true;
+    } else if (stream.per_element || schedule.kind == Schedule::Kind::Pointwise) {
+      moving.push_back(&stream);
+      narrowest = std::min(narrowest, stream.element_bytes);
+      if (std::ranges::count(stream.strides, 0) == 0)
+        widest = std::max(widest, stream.element_bytes);
+    }
+  }
+  int64_t extent = 1;
+  for (const size_t axis : axes) extent *= extents[axis];
+  const int64_t full = std::min({kMaxVectorBytes / narrowest, 2 * kMaxVectorBytes / widest, most});
+
+  // Only loads can be realigned, so the vectors follow a store if there is one.
+  const auto anchor = std::ranges::max_element(moving, {}, [](const Stream* each) {
+    return std::pair(each->store.has_value(), each->bytes);
+  });
+  if (is_inner && schedule.rung != Schedule::Rung::Resident && anchor != moving.end() &&
+      !(*anchor)->is_gather && extent >= kFewestVectorsInRaggedRow * full &&
+      runOf(**anchor, extents, axes, full).spans_all && !packs(**anchor, extents, axes, full)) {
+    schedule.anchor = **anchor;
+    schedule.vector = full;
+    return;
+  }
+
+  const bool may_end_in_part = schedule.kind == Schedule::Kind::Pointwise ||
+                               (!is_inner && extent >= kFewestVectorsInRaggedRow * full);
+  for (schedule.vector = full; schedule.vector > 1; schedule.vector /= 2) {
+    const int64_t width = schedule.vector;
+    // A narrower vector must not depend on the row count, or each count could need its own kernel.
+    const std::vector<size_t> relied_on(axes.begin() + (width < full && axes.size() > 1 ? 1 : 0),
+                                        axes.end());
+    int64_t balance = 0;
+    for (const Stream* stream : moving) {
+      balance += (suits(*stream, runOf(*stream, extents, relied_on, width), width,
+                        may_end_in_part && width == full)
+                      ? 1
+                      : -1) *
+                 stream->element_bytes;
+    }
+    if (balance >= 0 && (extent % width == 0 || (may_end_in_part && width == full))) return;
+  }
+}
+
+}  // namespace fusewright
