@@ -11,7 +11,7 @@ import fusewright as fw
 _STYLE = """
 .fusewright { font: 14px system-ui, sans-serif; }
 .fusewright table { border-collapse: collapse; margin: 0.5em 0; }
-.fusewright th, .fusewright td { border-bottom: 1px solid #8884; padding: 0.2em 0.8em; text-align: left; }
+.fusewright :is(th, td) { border-bottom: 1px solid #8884; padding: 0.2em 0.8em; text-align: left; }
 .fusewright summary { cursor: pointer; margin: 0.3em 0; }
 .fusewright pre { overflow-x: auto; }
 .fusewright iframe { border: 1px solid #8884; height: 75vh; width: 100%; }
@@ -30,7 +30,7 @@ class KernelReport:
     plan: fw.MemoryPlan
 
     def __repr__(self) -> str:
-        return f"<kernel: {self.scheduler}, {self.shared_bytes} shared bytes, {self.barriers} barriers>"
+        return f"<kernel: {self.scheduler}, {self.shared_bytes} shared bytes>"
 
 
 class GraphReport:

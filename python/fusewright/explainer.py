@@ -10,7 +10,6 @@ from torch import fx
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 import fusewright as fw
 from fusewright.backend.fakes import fake_of, hint_of, is_plain
@@ -36,7 +35,7 @@ def explain(
     covers the gradients of results that require them.
     """
     limits = fw.Target.named(target) if isinstance(target, str) else target
-    graphs: list[GraphReport] = []
+    parts: list[tuple[fx.GraphModule, str, torch.device]] = []
 
     def backend(gm: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         devices = devices_of(gm)
@@ -46,9 +45,9 @@ def explain(
         if device.type == "meta":
             _use_fused_attention(gm)
 
-        def describe(module: fx.GraphModule, kind: str) -> Any:
+        def record(module: fx.GraphModule, kind: str) -> Any:
             if backward or kind != "backward":
-                graphs.append(_describe(module, kind, device, limits))
+                parts.append((module, kind, device))
             module.recompile()
             return make_boxed_func(module)
 
@@ -56,7 +55,7 @@ def explain(
             torch._functorch.config.patch(force_non_lazy_backward_lowering=backward),
             _composites_differentiable_on_meta(),
         ):
-            return compile_with_autograd(gm, example_inputs, describe)
+            return compile_with_autograd(gm, example_inputs, record)
 
     # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
     fresh = types.FunctionType(_call.__code__.replace(), globals())
@@ -64,7 +63,7 @@ def explain(
         recompile_limit=torch._dynamo.config.accumulated_recompile_limit
     ):
         torch.compile(fresh, backend=backend, dynamic=False)(fn, args, kwargs)
-    return Report(limits.name, graphs)
+    return Report(limits.name, [_describe(*part, limits) for part in parts])
 
 
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,8 +75,7 @@ def _describe(
 ) -> GraphReport:
     program = translate(module, device, Options(), is_backward=kind == "backward")
     fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
-    with unset_fake_temporarily():
-        plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
+    plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
     return GraphReport(kind, plan, program.script.fallback_ops)
 
 

@@ -9,6 +9,7 @@ from torch._decomp import get_decompositions
 from torch._prims_common import get_computation_dtype
 
 from .lowerings import LOWERINGS, VIEWS
+from .lowerings.registry import functional_overloads
 
 aten = torch.ops.aten
 
@@ -17,16 +18,22 @@ _FROM_PYTORCH = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _prelu_kernel
     _prelu_kernel_backward _weight_norm_interface addr alias_copy aminmax batch_norm_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed dist norm
-    diagonal_copy elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
+    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed
+    diagonal_copy dist elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward hardtanh_backward heaviside huber_loss
     huber_loss_backward isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace
     log_sigmoid_backward log_sigmoid_forward logaddexp2 logit logit_backward logsumexp mish
-    mish_backward mse_loss mse_loss_backward nansum narrow_copy permute_copy pixel_shuffle
+    mish_backward mse_loss mse_loss_backward nansum narrow_copy norm permute_copy pixel_shuffle
     pixel_unshuffle rad2deg rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward softplus softplus_backward softshrink special_entr special_xlog1py
     split_with_sizes_copy squeeze_copy stack t_copy threshold trace transpose_copy unsqueeze_copy
     view_copy xlogy
+"""
+
+# Optimizers call these on lists. Taken apart, each parameter's whole update is one kernel.
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min copy div lerp maximum minimum mul neg pow reciprocal
+    rsqrt sign sqrt sub
 """
 
 _MEAN = 1
@@ -66,6 +73,19 @@ def _shrink_backward(grad: torch.Tensor, x: torch.Tensor, width: float) -> torch
     return torch.where((x >= -width) & (x <= width), 0, grad)
 
 
+def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
+    count = next(len(each) for each in args if isinstance(each, list | tuple))
+    rows = [
+        [each[i] if isinstance(each, list | tuple) else each for each in args] for i in range(count)
+    ]
+    if name not in ("addcdiv", "addcmul"):
+        function = getattr(aten, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+        return [function(*row, **kwargs) for row in rows]
+    if isinstance(args[-1], torch.Tensor):  # it holds a factor for each
+        return NotImplemented
+    return [getattr(aten, name)(*row[:3], value=row[3] if row[3:] else 1) for row in rows]
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
@@ -75,6 +95,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         ).items()
         if overload not in LOWERINGS and overload not in VIEWS
     }
+    for name in _FOR_EACH.split():
+        for overload in functional_overloads(getattr(aten, f"_foreach_{name}")):
+            table[overload] = functools.partial(_for_each, name)
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     table[aten.nll_loss2d_backward.default] = _nll_loss_backward
     table[aten.hardshrink_backward.default] = _shrink_backward

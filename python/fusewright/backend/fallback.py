@@ -117,9 +117,15 @@ class Fallback:
                     result.layout = self._symbols.operand((fake.shape, fake.stride()))
         return Value(fake, slot, is_late=is_late)
 
-    def _add_external(self, name: str, step: Step, received: Received, results: list[Value]) -> None:
+    def _add_external(
+        self, name: str, step: Step, received: Received, results: list[Value]
+    ) -> None:
         layouts = [
-            (DTYPES[fake.dtype], self._symbols.sizes(fake.shape), self._symbols.integers(fake.stride()))
+            (
+                DTYPES[fake.dtype],
+                self._symbols.sizes(fake.shape),
+                self._symbols.integers(fake.stride()),
+            )
             for fake in (value.fake for value in results)
         ]
         inputs = [value.symbolic for value in received]
@@ -163,7 +169,9 @@ class Fallback:
     def _slot_of(self, root: Value) -> int:
         """What the plan computes gets one by becoming its output."""
         if root.slot is None:
-            self._script.fusion.add_output(root.symbolic, self._symbols.integers(root.fake.stride()))
+            self._script.fusion.add_output(
+                root.symbolic, self._symbols.integers(root.fake.stride())
+            )
             root.slot = self._script.new_result_slot()
             root.is_written_by_plan = True
         return root.slot

@@ -53,7 +53,9 @@ class Inputs:
         assert value.slot is not None
         layout = [self._symbols.operand(each) for each in (value.fake.shape, value.fake.stride())]
         args = as_operand((Slot(value.slot), *layout))
-        self._script.before.append(Step(in_layout, args, as_operand({}), [Result(None, value.slot)]))
+        self._script.before.append(
+            Step(in_layout, args, as_operand({}), [Result(None, value.slot)])
+        )
 
     def value(self, fake: Any, slot: int) -> Value:
         value = Value(fake, slot, is_early=True)

@@ -27,7 +27,7 @@ def _is_column_major(fake: torch.Tensor) -> bool:
 
 def _uses_tensor_cores(dtype: torch.dtype) -> bool:
     if dtype == torch.float32:
-        return torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
     return dtype in (torch.float16, torch.bfloat16)
 
 

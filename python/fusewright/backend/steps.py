@@ -11,6 +11,9 @@ import torch
 
 Frame = list[Any]
 
+_untracked_view: Callable[..., torch.Tensor]
+_untracked_view = torch._C._dynamo.guards._reinterpret_tensor  # type: ignore[attr-defined]
+
 
 class Operand:
     """A value that is found anew in each call."""
@@ -72,7 +75,7 @@ class View(Operand):
         sizes, strides, offset = self._layout.read(frame)
         if self._tracked:
             return base.as_strided(sizes, strides, base.storage_offset() + offset)
-        return torch._C._dynamo.guards._reinterpret_tensor(base, sizes, strides, offset)
+        return _untracked_view(base, sizes, strides, offset)
 
 
 def as_operand(tree: Any) -> Operand:

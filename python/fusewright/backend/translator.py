@@ -157,7 +157,9 @@ class Translator:
         layout = tuple(self.symbols.operand(each) for each in (fake.shape, fake.stride()))
         settings = {"dtype": fake.dtype, "device": fake.device}
         slot = self._inputs.step(torch.empty_strided, layout, settings)
-        return Value(fake, slot, lambda: fw.zeros(self.symbols.sizes(fake.shape), DTYPES[fake.dtype]))
+        return Value(
+            fake, slot, lambda: fw.zeros(self.symbols.sizes(fake.shape), DTYPES[fake.dtype])
+        )
 
     def _computed(self, op: Op, fake: torch.Tensor | None, tensor: Any) -> Value:
         if fake is None:

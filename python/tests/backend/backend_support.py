@@ -37,7 +37,9 @@ def twin(value):
 
 
 def layout_of(x):
-    return [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1 and x.numel()]
+    return [
+        stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1 and x.numel()
+    ]
 
 
 def assert_matches(got, want, tolerance=None, layouts=True, name="result"):
@@ -53,7 +55,12 @@ def assert_matches(got, want, tolerance=None, layouts=True, name="result"):
         allowed = TOLERANCE.get(theirs.dtype, 0)
         allowed = allowed if tolerance is None or allowed == 0 else tolerance
         torch.testing.assert_close(
-            ours, theirs, rtol=allowed, atol=allowed, equal_nan=True, msg=lambda why: f"{name}: {why}"
+            ours,
+            theirs,
+            rtol=allowed,
+            atol=allowed,
+            equal_nan=True,
+            msg=lambda why: f"{name}: {why}",
         )
         assert not layouts or layout_of(ours) == layout_of(theirs), f"{name}: strides"
 

@@ -143,6 +143,24 @@ def test_results_take_the_layout_that_eager_gives():
     check(lambda x: (x.sin() * x, x.half(), x > 0, x.contiguous() + 1), *((x,) for x in layouts))
 
 
+def test_operations_on_lists():
+    def fn(a, b):
+        return (
+            torch._foreach_add(a, b, alpha=2),
+            torch._foreach_mul(a, [2, 0.5]),
+            torch._foreach_div(a, b[0][0]),
+            torch._foreach_pow(2, a),
+            torch._foreach_lerp(a, b, 0.25),
+            torch._foreach_maximum(a, b),
+            torch._foreach_minimum(a, 0.5),
+            torch._foreach_addcmul(a, a, b),
+            torch._foreach_addcdiv(a, a, b, [3, -1]),
+            torch._foreach_sqrt_(b),
+        )
+
+    check(fn, ([normal(3), normal(2, 4)], [normal(3), normal(2, 4)]))
+
+
 def test_a_compound_operation_rounds_once():
     a, b = tensor([60000.0], torch.float16), tensor([-40000.0], torch.float16)
     check(lambda a, b: (torch.addcmul(b, a, a / a + 0.5), torch.lerp(a, b, 0.25)), (a, b))

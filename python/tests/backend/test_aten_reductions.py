@@ -3,7 +3,19 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import INF, NAN, assert_matches, check, check_gradients, compiled, integers, normal
+from backend_support import (
+    INF,
+    NAN,
+    assert_matches,
+    check,
+    check_gradients,
+    integers,
+    normal,
+)
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from fusewright.backend.options import Options
+from fusewright.backend.translator import translate
 
 aten = torch.ops.aten
 
@@ -76,15 +88,35 @@ def test_normalizations(layout):
     check_gradients(fn, (xs, normal(6, grad=True), normal(6, grad=True)), tolerance=1e-3)
 
 
+def run_as_written(fn, *args):
+    """Translates ATen calls that tracing would take apart, or refuse, off a GPU."""
+    module = torch.fx.symbolic_trace(fn)
+    FakeTensorProp(module).propagate(*args)
+    return translate(module, args[0].device, Options("error"), is_backward=False)(list(args))
+
+
 def test_the_fused_rms_norm_that_cuda_traces_to():
-    def ours(grad, x, w):
-        y, invstd = aten._fused_rms_norm(x, [8], w, None)
-        return y, *aten._fused_rms_norm_backward(grad, x, [8], invstd, w, [True, True])
+    def fn(grad, x, w):
+        results = aten._fused_rms_norm.default(x, [8], w, None)
+        grads = aten._fused_rms_norm_backward.default(grad, x, [8], results[1], w, [True, True])
+        return results[0], grads[0], grads[1]
 
     grad, x, w = normal(5, 8), normal(5, 8, grad=True), normal(8, grad=True)
     y = F.rms_norm(x, [8], w)
-    got = compiled(ours)(grad, x.detach(), w.detach())
+    got = run_as_written(fn, grad, x.detach(), w.detach())
     assert_matches(got, (y, *torch.autograd.grad(y, (x, w), grad)))
+
+
+def test_the_widening_softmax_that_cuda_traces_to():
+    def fn(x):
+        y = aten._softmax.default(x, 1, True)
+        grad = aten._softmax_backward_data.default(y, y, 1, torch.float16)
+        return y, aten._log_softmax.default(x, 1, True), grad
+
+    x = normal(5, 8, dtype=torch.float16)
+    y = x.float().softmax(1)
+    grad = aten._softmax_backward_data(y, y, 1, torch.float32).half()
+    assert_matches(run_as_written(fn, x), (y, x.float().log_softmax(1), grad))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -94,7 +126,13 @@ def test_batch_norm_keeps_its_running_statistics(dynamic):
 
     def arguments(batch):
         x = normal(batch, 4, 3, 5).contiguous(memory_format=torch.channels_last) * 3 + 2
-        return x.requires_grad_(), normal(4, grad=True), normal(4, grad=True), normal(4), normal(4).abs()
+        return (
+            x.requires_grad_(),
+            normal(4, grad=True),
+            normal(4, grad=True),
+            normal(4),
+            normal(4).abs(),
+        )
 
     check_gradients(fn, arguments(6), arguments(7), dynamic=dynamic)
 

@@ -17,7 +17,6 @@ from backend_support import (
     compiled,
     integers,
     normal,
-    tensor,
 )
 from torch.utils.checkpoint import checkpoint
 
@@ -32,7 +31,9 @@ import torch
 fn = torch.compile(lambda x: x.relu(), backend="fusewright", options={"simulate": "true"})
 print(fn(torch.tensor([-1.0, 2.0])).tolist())
 """
-    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
     assert run.stdout.strip() == "[0.0, 2.0]"
 
 
@@ -65,7 +66,9 @@ def test_cpu_tensors_run_through_aten(programs):
 def test_new_sizes_make_no_new_fusion(programs):
     def fn(x, w, n):
         y = F.layer_norm(x, x.shape[-1:]).flatten(0, 1)[n:] @ w
-        return (y * x.shape[1] ** -0.5).softmax(0), torch.arange(x.shape[0] // 2, device=x.device) - n
+        return (y * x.shape[1] ** -0.5).softmax(0), torch.arange(
+            x.shape[0] // 2, device=x.device
+        ) - n
 
     def call(a, b, c, n):
         return normal(a, b, c, grad=True), normal(c, 3, grad=True), n
@@ -76,7 +79,12 @@ def test_new_sizes_make_no_new_fusion(programs):
 
 
 def test_a_computed_size_of_one_broadcasts():
-    check(lambda x, y: x[: len(x) // 2] + y, (normal(3), normal(5)), (normal(10), normal(5)), dynamic=True)
+    check(
+        lambda x, y: x[: len(x) // 2] + y,
+        (normal(3), normal(5)),
+        (normal(10), normal(5)),
+        dynamic=True,
+    )
 
 
 @pytest.fixture
@@ -85,7 +93,9 @@ def host_scalars(monkeypatch):
     if not ON_GPU:
 
         def is_host_scalar(_, fake):
-            return isinstance(fake, torch.Tensor) and fake.dim() == 0 and fake.dtype == torch.float64
+            return (
+                isinstance(fake, torch.Tensor) and fake.dim() == 0 and fake.dtype == torch.float64
+            )
 
         monkeypatch.setattr(values.Placement, "is_host_scalar", is_host_scalar)
 
@@ -137,7 +147,9 @@ def test_updates_through_views_and_around_products():
     check(fn, (normal(9, 6)[1:5, :5], normal(5, 3)), fallback="aten")
 
 
-@pytest.mark.parametrize("second", [slice(1, None, 2), slice(0, 6)], ids=["interleaved", "overlapping"])
+@pytest.mark.parametrize(
+    "second", [slice(1, None, 2), slice(0, 6)], ids=["interleaved", "overlapping"]
+)
 def test_updates_of_arguments_that_share_memory(second):
     def fn(a, b):
         a.add_(b.flip(0))
@@ -206,7 +218,9 @@ def test_dropout_follows_the_seed():
     torch.manual_seed(3)
     assert torch.equal(fn(x)[0], first)
     for other in (beside, second):
-        assert ((first == 0) & (other == 0)).float().mean().item() == pytest.approx(1 / 16, abs=0.015)
+        assert ((first == 0) & (other == 0)).float().mean().item() == pytest.approx(
+            1 / 16, abs=0.015
+        )
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     first.sum().backward()
     assert torch.equal(x.grad, first)
@@ -219,11 +233,13 @@ def test_random_tensors_have_their_distributions():
     drawn = compiled(fn)(torch.full((20000,), 0.2, device=DEVICE))
     moments = [each.item() for x in drawn for each in torch.var_mean(x)]
     assert moments == pytest.approx([1 / 12, 0.5, 1 / 12, 0.5, 1, 0, 0.16, 0.2], abs=0.04)
-    assert 0 <= drawn[0].min() and drawn[0].max() < 1
+    assert drawn[0].min() >= 0 and drawn[0].max() < 1
 
 
 def test_checkpointing_recomputes_the_same_dropout():
-    fn = compiled(lambda x: checkpoint(lambda x: F.dropout(x.exp()), x, use_reentrant=False), "aten")
+    fn = compiled(
+        lambda x: checkpoint(lambda x: F.dropout(x.exp()), x, use_reentrant=False), "aten"
+    )
     x = normal(50, grad=True)
     y = fn(x)
     y.sum().backward()
@@ -286,7 +302,9 @@ def test_misaligned_products_are_padded(monkeypatch):
     check_gradients(fn, args, tolerance=0.1, fallback="aten")
     with torch.no_grad():
         check(fn, args, fallback="aten")
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as trace:
+        with torch.profiler.profile(
+            activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+        ) as trace:
             compiled(fn, "aten")(*args)
     shapes = [event.input_shapes[:3] for event in trace.events() if event.name == "aten::addmm"]
     assert shapes[-2:] == [[[16], [16, 16], [16, 16]]] * 2

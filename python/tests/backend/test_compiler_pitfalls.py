@@ -109,7 +109,9 @@ def test_the_sign_of_zero(dynamic):
 def test_calls_that_differ_only_in_alignment_or_type(dynamic):
     storage = normal(4104)
     shifted = [storage[start : start + 4096] for start in (0, 4, 1, 2)]
-    typed = [integers(-9, 9, 4096, dtype=each) for each in (torch.half, torch.bfloat16, torch.int16)]
+    typed = [
+        integers(-9, 9, 4096, dtype=each) for each in (torch.half, torch.bfloat16, torch.int16)
+    ]
     check(lambda x: x * 5 - 2, *((x,) for x in shifted + typed), dynamic=dynamic)
 
 
@@ -160,4 +162,6 @@ def test_more_tiles_and_long_rows_than_a_grid_axis_holds(dynamic):
     tall = integers(0, 99, 2**22 + 70, 17, dtype=torch.int8)
     check(lambda x: x.t().contiguous(), (tall,), dynamic=dynamic)
     overlapping = integers(-1, 2, 140000).float().as_strided((66000, 66100), (1, 1))
-    assert torch.equal(compiled(lambda x: x.sum(1), dynamic=dynamic)(overlapping), overlapping.sum(1))
+    assert torch.equal(
+        compiled(lambda x: x.sum(1), dynamic=dynamic)(overlapping), overlapping.sum(1)
+    )

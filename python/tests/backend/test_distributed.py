@@ -40,14 +40,18 @@ def data_parallel(rank):
     run = torch.compile(shared, backend="fusewright", options=options)
     run(batches[rank])[:, 0].mean().backward()
     theirs(torch.cat(batches))[:, 0].mean().backward()
-    torch.testing.assert_close([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
+    torch.testing.assert_close(
+        [p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()]
+    )
     with torch.no_grad():
         torch.testing.assert_close(run(batches[0]), theirs(batches[0]), rtol=1e-4, atol=1e-4)
 
     def averaged(x):
         return collectives.all_reduce(x.sin(), "sum", dist.group.WORLD) / 2
 
-    got = torch.compile(averaged, backend="fusewright", options=options, fullgraph=True)(batches[rank])
+    got = torch.compile(averaged, backend="fusewright", options=options, fullgraph=True)(
+        batches[rank]
+    )
     torch.testing.assert_close(got, (batches[0].sin() + batches[1].sin()) / 2)
 
 
@@ -73,7 +77,14 @@ def fully_sharded(rank):
 
 def run_ranks(scenario, count, backend, folder):
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    command = [sys.executable, __file__, scenario.__name__, backend, str(folder / "store"), str(count)]
+    command = [
+        sys.executable,
+        __file__,
+        scenario.__name__,
+        backend,
+        str(folder / "store"),
+        str(count),
+    ]
     ranks = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(count)]
     try:
         assert [rank.wait(timeout=300) for rank in ranks] == [0] * count

@@ -31,7 +31,9 @@ def test_targets_go_by_name_or_architecture():
     reports = [fw.explain(F.softmax, x, dim=1, target=name) for name in ("a100", "sm_86")]
     assert reports[0].kernels[0].shared_bytes <= fw.Target.named("a100").shared_bytes_per_block
     assert reports[1].kernels[0].shared_bytes <= fw.Target.named("sm_86").shared_bytes_per_block
-    assert [report.target for report in reports] == [fw.Target.named(n).name for n in ("a100", "sm_86")]
+    assert [report.target for report in reports] == [
+        fw.Target.named(n).name for n in ("a100", "sm_86")
+    ]
     with pytest.raises(fw.Error, match="a100"):
         fw.explain(torch.sin, x, target="voodoo")
 

@@ -31,7 +31,9 @@ def test_one_plan_holds_kernels_and_calls(programs):
 
 
 def test_a_fallback_can_be_made_an_error():
-    with pytest.raises(Exception, match=r"aten.cumsum.default\(torch.float32\[3\] on .* through ATen"):
+    with pytest.raises(
+        Exception, match=r"aten.cumsum.default\(torch.float32\[3\] on .* through ATen"
+    ):
         compiled(lambda x: x.cumsum(0))(normal(3))
 
 

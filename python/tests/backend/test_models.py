@@ -100,15 +100,18 @@ def test_half_gradients_are_as_accurate_as_eagers(make, programs):
     assert_only_library_calls(programs)
 
 
-def test_a_compiled_optimizer():
+def test_a_compiled_optimizer(programs):
     def train(compile):
         torch.manual_seed(0)
         weights = [normal(5, 3, grad=True), normal(7, grad=True)]
-        step = compile(torch.optim.AdamW(weights, lr=0.1).step)
+        step = compile(torch.optim.AdamW(weights, lr=0.1, foreach=True).step)
         for _ in range(2):
             for weight in weights:
                 weight.grad = normal(*weight.shape)
             step()
         return weights
 
-    assert_matches(train(lambda step: compiled(step, "aten", fullgraph=False)), train(lambda step: step))
+    assert_matches(
+        train(lambda step: compiled(step, "aten", fullgraph=False)), train(lambda step: step)
+    )
+    assert programs and fallbacks(programs) == []

@@ -50,7 +50,9 @@ def test_a_captured_call_replays_on_new_values():
 
 
 def test_each_replay_draws_another_dropout_mask():
-    graph, result = captured(compiled(lambda x: F.dropout(x, 0.5)), torch.ones(10000, device="cuda"))
+    graph, result = captured(
+        compiled(lambda x: F.dropout(x, 0.5)), torch.ones(10000, device="cuda")
+    )
     masks = []
     for _ in range(2):
         graph.replay()

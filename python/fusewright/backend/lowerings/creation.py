@@ -8,6 +8,7 @@ import torch
 import fusewright as fw
 
 from .registry import REALS, Op, Tensor, Unsupported, cast, compute_type, constant, lowering, widen
+from .views import take
 
 aten = torch.ops.aten
 
@@ -64,8 +65,11 @@ def iota(op: Op, _: Any, start: Any, step: Any, **__: Any) -> Tensor:
 def _words(op: Op) -> Tensor:
     """32 random bits for each element of the result."""
     seed, offset = op.translator.next_draw()
-    positions = fw.reshape(fw.iota(math.prod(op.sizes)), op.sizes)  # type: ignore[type-var]
-    return fw.philox(seed, offset, positions)
+    count = math.prod(op.sizes)
+    # Row-major positions, written so that CUDA sees four neighbours share their ten rounds.
+    blocks = fw.unsqueeze(fw.left_shift(fw.iota((count + 3) // 4), 2), 1)
+    positions = take(fw.flatten(fw.bitwise_or(blocks, fw.iota(4))), 0, 0, count)
+    return fw.philox(seed, offset, fw.reshape(positions, op.sizes))
 
 
 def _uniform(op: Op, dtype: fw.DataType, generator: Any = None) -> Tensor:

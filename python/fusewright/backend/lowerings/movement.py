@@ -132,12 +132,11 @@ def as_strided_scatter(op: Op, _: Any, source: Tensor, *__: Any) -> Tensor:
     whole, sizes, strides = op.fake_argument(0), op.fake_argument(2), op.fake_argument(3)
     order = dense_order(sizes, strides)
     replaces_all = (
-        order is not None
-        and dense_order(whole.shape, whole.stride()) is not None
+        dense_order(whole.shape, whole.stride()) is not None
         and statically_known_true(op.fake_argument(1).numel() == whole.numel())
         and all_equal([whole.storage_offset(), op.fake_argument(4) or 0], [0, 0])
     )
-    if not replaces_all:
+    if order is None or not replaces_all:
         raise Unsupported
     own_strides = op.symbols.integers(whole.stride())
     return fw.as_strided(fw.permute(source, order), op.sizes, own_strides, 0)

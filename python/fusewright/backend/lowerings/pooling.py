@@ -119,7 +119,8 @@ def max_pool_backward(op: Op, grad: Tensor, _: Any, *rest: Any) -> Tensor:
     op.store_argument(0)
     sizes = op.sizes
     index_type = _index_type(sizes)
-    own = _grid(*(fw.iota(sizes[axis], 0, 1, index_type) for axis in _AXES), sizes[-1])
+    rows, columns = (fw.iota(sizes[axis], 0, 1, index_type) for axis in _AXES)
+    own = _grid(rows, columns, sizes[-1])
     shares = _repeated(grad, windows, sizes, 0)
     chosen = _repeated(cast(indices, index_type), windows, sizes, -1)
     terms = []

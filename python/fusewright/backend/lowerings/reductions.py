@@ -8,8 +8,8 @@ from torch import fx
 
 import fusewright as fw
 
-from ..fakes import fake_of, is_empty
-from .registry import HALVES, REALS, Op, Tensor, Unsupported, cast, lowering, widen
+from ..fakes import all_equal, fake_of, is_empty
+from .registry import REALS, Op, Tensor, Unsupported, cast, lowering, widen
 
 aten = torch.ops.aten
 
@@ -24,13 +24,26 @@ def _over(x: Tensor, axes: Any) -> tuple[Tensor, list[int]]:
     return x, [axis % x.rank for axis in axes] if axes else list(range(x.rank))
 
 
+def _before_rows_merged(op: Op, x: Tensor, axes: list[int]) -> tuple[Tensor, list[int]]:
+    """A bias gradient sums a matrix view. In its source's shape it can share that one's kernel."""
+    source = op.node.all_input_nodes[0]
+    if x.rank != 2 or axes != [0] or op.root_of(0).slot is not None:
+        return x, axes
+    width = fake_of(source).shape[1:]
+    while source.target in (aten.view.default, aten._unsafe_view.default):
+        source = source.all_input_nodes[0]
+        if fake_of(source).dim() > 1 and all_equal(fake_of(source).shape[-1:], width):
+            x = op.translated(source)
+    return x, list(range(x.rank - 1))
+
+
 def _accumulating(function: Callable[..., Tensor], *targets: Any) -> None:
     @lowering(*targets)
     def _(op: Op, x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
         if function is fw.mean and op.dtype not in REALS:
             raise Unsupported
-        is_widened = x.dtype in HALVES and op.dtype == fw.DataType.Float
-        return function(*_over(widen(x) if is_widened else cast(x, op.dtype), dim), keepdim)
+        x, axes = _before_rows_merged(op, *_over(x, dim))
+        return function(cast(x, op.dtype), axes, keepdim)
 
 
 def _selecting(function: Callable[..., Tensor], *targets: Any) -> None:

@@ -127,7 +127,7 @@ LOWERINGS: dict[Any, Callable[[Op], Any]] = {}
 VIEWS: dict[Any, Callable[[Op], Any]] = {}
 
 
-def _overloads(targets: tuple[Any, ...]) -> list[Any]:
+def functional_overloads(*targets: Any) -> list[Any]:
     """A packet stands for its overloads that give tensors and change none."""
     found = []
     for target in targets:
@@ -149,7 +149,7 @@ def _register(
             args = [None if i in unread else each for i, each in enumerate(op.node.args)]
             return function(op, *op.translated(args), **op.translated(op.node.kwargs))
 
-        table.update(dict.fromkeys(_overloads(targets), lower))
+        table.update(dict.fromkeys(functional_overloads(*targets), lower))
         return function
 
     return register

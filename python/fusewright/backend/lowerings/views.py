@@ -41,7 +41,7 @@ def position(op: Op, index: Any, size: Any) -> Size:
 
 
 def row_major_strides(sizes: list[Size]) -> list[Size]:
-    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]  # type: ignore[type-var]
+    return [math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
 
 
 @view(aten.as_strided.default, unread=(0, 1, 2, 3))
@@ -52,7 +52,9 @@ def as_strided(op: Op, *_: Any) -> Tensor:
     first = fake.storage_offset() - base.fake.storage_offset()
     steps = zip(fake.shape, fake.stride(), strict=True)
     last = first + sum((size - 1) * stride for size, stride in steps)
-    if order is None or not (guard_or_false(first >= 0) and guard_or_false(last < base.fake.numel())):
+    if order is None or not (
+        guard_or_false(first >= 0) and guard_or_false(last < base.fake.numel())
+    ):
         raise Unsupported
     strides, offset = op.symbols.integers(fake.stride()), op.symbols.integer(first)
     return fw.as_strided(fw.permute(base.symbolic, order), op.sizes, strides, offset)
