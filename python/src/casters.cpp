@@ -30,7 +30,8 @@ std::optional<Number> numberFrom(nb::handle object) {
 
 std::optional<Scalar> scalarFrom(nb::handle object) {
   if (const std::optional<Number> number = numberFrom(object)) return Scalar(*number);
-  if (const Expr* expr = unbox<Expr>(object)) return Scalar(*expr);
+  if (const Expr* expr = unbox<Expr>(object); expr != nullptr && !expr->varies())
+    return Scalar(*expr);
   if (const Scalar* scalar = unbox<Scalar>(object)) return *scalar;
   return std::nullopt;
 }
@@ -39,6 +40,12 @@ std::optional<Expr> exprFrom(nb::handle object) {
   const std::optional<Scalar> scalar = scalarFrom(object);
   if (!scalar || scalar->dtype() != DataType::Int64) return std::nullopt;
   return scalar->operator Expr();
+}
+
+std::optional<AnyExpr> anyExprFrom(nb::handle object) {
+  if (const Expr* expr = unbox<Expr>(object)) return AnyExpr{*expr};
+  if (const std::optional<Expr> expr = exprFrom(object)) return AnyExpr{*expr};
+  return std::nullopt;
 }
 
 std::optional<Val> valFrom(nb::handle object) {

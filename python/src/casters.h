@@ -27,6 +27,11 @@ struct AnyDataType {
   operator DataType() const { return value; }
 };
 
+// A parameter that also takes an expression of coordinates, which is no size and no value.
+struct AnyExpr {
+  Expr value;
+};
+
 // A target, or its name.
 using AnyTarget = std::variant<Target, std::string>;
 inline Target targetOf(const AnyTarget& target) {
@@ -41,6 +46,7 @@ using Tensors = std::vector<TensorView*>;
 std::optional<Number> numberFrom(nb::handle object);
 std::optional<Scalar> scalarFrom(nb::handle object);
 std::optional<Expr> exprFrom(nb::handle object);
+std::optional<AnyExpr> anyExprFrom(nb::handle object);
 std::optional<Val> valFrom(nb::handle object);
 std::optional<AnyDataType> dataTypeFrom(nb::handle object);
 
@@ -82,6 +88,7 @@ struct ConvertingCaster {
   }
 
 FW_CASTER(Expr, exprFrom, "Expr | Scalar | int", "Expr");
+FW_CASTER(python::AnyExpr, anyExprFrom, "Expr | Scalar | int", "Expr");
 FW_CASTER(Scalar, scalarFrom, "Scalar | Expr | float", "Scalar");
 FW_CASTER(Val, valFrom, "TensorView | Scalar | Expr | float", "TensorView");
 FW_CASTER(python::AnyDataType, dataTypeFrom, "DataType | torch.dtype", "DataType");

@@ -84,6 +84,7 @@ void bindFusion(nb::module_& m) {
           "tensor"_a, "strides"_a = nb::none())
       .def("alias_output_to_input", &Fusion::aliasOutputToInput, "tensor"_a, "input"_a)
       .def("cut_after", &Fusion::cutAfter, "tensor"_a)
+      .def("set_cluster", &Fusion::setCluster, "type"_a)
       .def("set_strides", &Fusion::setStrides, "tensor"_a, "strides"_a)
       .def("require_equal", &Fusion::requireEqual, "a"_a, "b"_a,
            "what"_a = "two sizes must be equal")

@@ -88,6 +88,13 @@ void bindReductions(nb::module_& m) {
         return std::tuple(result.avg, result.var_sum, result.n);
       },
       "x"_a, "axes"_a, "The mean, the sum of squared deviations, and the count.");
+  m.def(
+      "max_and_sum_exp",
+      [](TensorView* x, const Shape& axes) {
+        const MaxSumResult result = maxAndSumExp(x, axes);
+        return std::tuple(result.max, result.sum);
+      },
+      "x"_a, "axes"_a, "The maximum, and the sum of exp(x - maximum), in one pass.");
   m.def("reduced_count", &reducedCount, "x"_a, "axes"_a);
 }
 

@@ -29,10 +29,10 @@ void defineArithmetic(nb::class_<Box<T>>& type) {
   using Binary = Expr (*)(const Expr&, const Expr&);
   const auto define = [&](const char* name, const char* reflected, Binary apply) {
     type.def(
-        name, [apply](const Box<T>& a, const Expr& b) { return apply(a.value, b); },
+        name, [apply](const Box<T>& a, const AnyExpr& b) { return apply(a.value, b.value); },
         nb::is_operator());
     type.def(
-        reflected, [apply](const Box<T>& b, const Expr& a) { return apply(a, b.value); },
+        reflected, [apply](const Box<T>& b, const AnyExpr& a) { return apply(a.value, b.value); },
         nb::is_operator());
   };
   define("__add__", "__radd__", [](const Expr& a, const Expr& b) { return a + b; });
@@ -60,7 +60,7 @@ void bindScalars(nb::module_& m) {
                   "A size, never negative unless `signed`. Symbols of one name are equal.")
       .def_prop_ro("constant", [](const Box<Expr>& a) { return a.value.asConstant(); })
       .def(
-          "__eq__", [](const Box<Expr>& a, const Expr& b) { return a.value == b; },
+          "__eq__", [](const Box<Expr>& a, const AnyExpr& b) { return a.value == b.value; },
           nb::is_operator(), nb::sig("def __eq__(self, other: object, /) -> bool"))
       .def("__hash__",
            [](const Box<Expr>& a) {
@@ -83,6 +83,9 @@ void bindScalars(nb::module_& m) {
       });
   defineArithmetic(scalar);
 
+  m.def(
+      "coordinate", [](size_t axis) { return coordinate(axis); }, "axis"_a,
+      "The position on an axis, for the `start` of split_aligned only.");
   m.def("min_of", &minOf, "a"_a, "b"_a);
   m.def("max_of", &maxOf, "a"_a, "b"_a);
   m.def(

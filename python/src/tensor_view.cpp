@@ -46,6 +46,12 @@ void definePrimitives(nb::class_<TensorView>& type) {
             return inner ? self->merge(outer, *inner) : self->merge(outer);
           },
           "outer"_a, "inner"_a = nb::none())
+      .def(
+          "split_aligned",
+          [](TensorView* self, int64_t position, int64_t factor, const AnyExpr& start) {
+            return self->splitAligned(position, factor, start.value);
+          },
+          "position"_a, "factor"_a, "start"_a)
       .def("reorder", &TensorView::reorder, "old_to_new"_a)
       .def_prop_ro("memory_type", &TensorView::getMemoryType)
       .def("set_memory_type", &TensorView::setMemoryType, "memory"_a)
@@ -53,6 +59,9 @@ void definePrimitives(nb::class_<TensorView>& type) {
       .def("trim_storage", &TensorView::trimStorage)
       .def("promote_reuse", &TensorView::promoteReuse, "promote"_a = true)
       .def_prop_ro("should_promote_reuse", &TensorView::shouldPromoteReuse)
+      .def("copy_async", &TensorView::copyAsync)
+      .def("circular_buffer", &TensorView::circularBuffer, "stages"_a)
+      .def_prop_ro("stages", &TensorView::stages)
       .def("cache_after", &TensorView::cacheAfter)
       .def("cache_before", &TensorView::cacheBefore)
       .def("rfactor", nb::overload_cast<const Positions&>(&TensorView::rFactor), "positions"_a)
@@ -133,6 +142,7 @@ void bindTensorView(nb::module_& m) {
       "inline_most",
       [](const std::optional<Tensors>& tensors) { tensors ? inlineMost(*tensors) : inlineMost(); },
       "tensors"_a = nb::none());
+  m.def("row_start", &rowStart, "tensor"_a);
   m.def("inline_all_at", &inlineAllAt, "reference"_a, "position"_a);
   m.def("transform_all_like", &transformAllLike, "reference"_a, "selected"_a = nb::tuple());
   m.def("parallelize_all_like", &parallelizeAllLike, "reference"_a, "selected"_a = nb::tuple());

@@ -61,6 +61,10 @@ OPERATIONS = {
     "argmin": (lambda x, w: fw.argmin(x, [0], True), lambda x, w: x.argmin(0, True)),
     "var": (lambda x, w: fw.var(x, [1], correction=0), lambda x, w: x.var(1, correction=0)),
     "welford": (lambda x, w: fw.welford(x, [1])[1], lambda x, w: x.var(1) * 5),
+    "max_and_sum_exp": (
+        lambda x, w: fw.max_and_sum_exp(x, [1])[1],
+        lambda x, w: (x - x.amax(1, True)).exp().sum(1),
+    ),
     "gelu": (
         lambda x, w: fw.gelu(x, fw.GeluKind.Tanh),
         lambda x, w: F.gelu(x, approximate="tanh"),

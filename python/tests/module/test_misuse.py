@@ -76,6 +76,8 @@ def test_a_block_belongs_to_its_thread():
         lambda x: fw.Fusion.__exit__(None),
         lambda x: fw.FusionExecutorCache.__call__(None),
         lambda x: fw.KernelExecutor.compile(None, x.fusion),
+        lambda x: fw.zeros([fw.coordinate(0)]),
+        lambda x: x + fw.coordinate(0),
         lambda x: fw.TensorView(),
         lambda x: fw.FusionExecutorCache(None),
     ],

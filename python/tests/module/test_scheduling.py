@@ -82,6 +82,51 @@ def test_merge_reorder_and_compute_at(define):
     fw.test_validate(fusion, x)
 
 
+def test_a_cluster_sums_a_row(place):
+    if fw.current_target().architecture < 90:
+        pytest.skip("this GPU has no clusters")
+    with fw.Fusion() as fusion:
+        x = fw.make_contig_concrete_tensor([3, 200])
+        fusion.add_input(x)
+        total = fw.sum(x, [1])
+        fusion.add_output(total)
+    total.split(1, 4, inner_split=False)
+    for axis, kind in enumerate([ParallelType.BIDx, ParallelType.BIDy, ParallelType.TIDx]):
+        total.axis(axis).parallelize(kind)
+    fusion.set_cluster(ParallelType.BIDy)
+    assert "cluster" in fw.lower(fusion).source
+    fw.test_validate(fusion, torch.randn(3, 200, device=place))
+
+
+@pytest.mark.parametrize("stages", [1, 3])
+def test_rows_are_fetched_ahead(place, stages):
+    with fw.Fusion() as fusion:
+        x = fw.make_contig_concrete_tensor([7, 128])
+        fusion.add_input(x)
+        tile = fw.set(x).set_memory_type(fw.MemoryType.Shared)
+        y = -tile
+        fusion.add_output(y)
+    for tensor in tile, y:
+        tensor.split(1, 4).axis(1).parallelize(ParallelType.TIDx)
+    tile.inline_at(1).axis(2).parallelize(ParallelType.Vectorize)
+    assert (tile.copy_async() if stages == 1 else tile.circular_buffer(stages)).stages == stages
+    x = torch.randn(7, 128, device=place)
+    assert fw.lower(fusion, x).shared_bytes == stages * 128 * 4
+    fw.test_validate(fusion, x)
+
+
+def test_an_aligned_split_follows_each_rows_start(place):
+    with fw.Fusion() as fusion:
+        x = fw.make_contig_concrete_tensor([5, 101])
+        fusion.add_input(x)
+        y = -x
+        fusion.add_output(y)
+    assert fw.row_start(y) == 101 * fw.coordinate(0)
+    y.split_aligned(1, 4, fw.row_start(y)).axis(1).parallelize(ParallelType.TIDx)
+    assert y.axis(1).extent == 26
+    fw.test_validate(fusion, torch.randn(5, 101, device=place))
+
+
 def test_a_wrong_schedule_is_a_schedule_error():
     fusion, first = two_tiles()
     first.set_memory_type(fw.MemoryType.Local)
