@@ -30,7 +30,9 @@ ANY_TYPE = {
 REAL = {
     "positions": lambda x: (x.argmax(), x.argmin(1)),
     "mean": lambda x: (x.mean(), x.mean((1, 2), keepdim=True)),
-    "spread": lambda x: (x.var(1), x.std(), *torch.var_mean(x, 2, correction=0.5)),
+    "spread": lambda x: (x.var(1), x.std(), x.var(2)),
+    # With an infinity in the row, eager's mean here is NaN or infinite, by where that stands.
+    "moments": lambda x: torch.var_mean(x.clamp(-9, 9), 2, correction=0.5),
     "norms": lambda x: (x.norm(dim=1), x.norm(1), x.logsumexp(2), x.nansum(0)),
     "softmax": lambda x: (x.softmax(1), x.log_softmax(-1), x.softmax(0, dtype=torch.float32)),
     "safe softmax": lambda x: aten._safe_softmax(x, 2),
