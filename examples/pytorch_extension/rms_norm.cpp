@@ -17,17 +17,26 @@ namespace {
 
 // Between at::Tensor and fw::Tensor, neither of which copies memory.
 
-constexpr std::array<std::pair<at::ScalarType, fw::DataType>, 4> kTypes = {
-    {{at::kHalf, fw::DataType::Half},
+// All of Fusewright's: the allocator is also asked for scratch bytes and for intermediates.
+constexpr std::array<std::pair<at::ScalarType, fw::DataType>, 10> kTypes = {
+    {{at::kBool, fw::DataType::Bool},
+     {at::kByte, fw::DataType::UInt8},
+     {at::kChar, fw::DataType::Int8},
+     {at::kShort, fw::DataType::Int16},
+     {at::kInt, fw::DataType::Int32},
+     {at::kLong, fw::DataType::Int64},
+     {at::kHalf, fw::DataType::Half},
      {at::kBFloat16, fw::DataType::BFloat16},
      {at::kFloat, fw::DataType::Float},
      {at::kDouble, fw::DataType::Double}}};
+
+static_assert(kTypes.size() == static_cast<size_t>(fw::DataType::Double) + 1);
 
 fw::DataType typeOf(const at::Tensor& tensor) {
   for (const auto& [theirs, ours] : kTypes) {
     if (theirs == tensor.scalar_type()) return ours;
   }
-  TORCH_CHECK(false, "rms_norm takes real tensors, but got ", tensor.scalar_type());
+  TORCH_CHECK(false, "Fusewright does not compute with ", tensor.scalar_type());
 }
 
 at::ScalarType torchType(fw::DataType type) {
@@ -102,6 +111,7 @@ template <auto Define>
 fw::FusionExecutorCache& executorFor(const at::Tensor& x) {
   static std::mutex mutex;
   static std::map<std::pair<int64_t, fw::DataType>, fw::FusionExecutorCache> executors;
+  TORCH_CHECK(x.is_floating_point(), "rms_norm takes real tensors, but got ", x.scalar_type());
   TORCH_CHECK(x.dim() > 0, "rms_norm needs an axis to normalize");
   const std::lock_guard lock(mutex);
   const std::pair key(x.dim(), typeOf(x));
