@@ -13,6 +13,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from .aliases import view_inputs_not_their_updates
 from .decompositions import decompositions
 from .fakes import tensors_in
 from .padding import pad_matrix_products
@@ -48,6 +49,9 @@ def compile_with_autograd(
     def part(kind: str, module: fx.GraphModule, _: Sequence[Any]) -> Any:
         if kind == "inference":
             remove_redundant_copies(module.graph, is_joint=False)
+        context = TracingContext.try_get()
+        if kind != "backward" and context is not None and context.fw_metadata is not None:
+            view_inputs_not_their_updates(module.graph, context.fw_metadata)
         pad_matrix_products(module.graph)
         return compile_part(module, kind)
 

@@ -161,6 +161,21 @@ def test_updates_of_arguments_that_share_memory(second):
     assert_matches(ours, theirs)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_returned_view_of_an_updated_input_is_in_its_place(dynamic, grad):
+    def fn(x, y):
+        x[1:].zero_()
+        y.mul_(2)
+        return x[::2], y.t()[1:], *(() if grad else (x.chunk(2)[1], y.unbind(1)[2]))
+
+    ours = compiled(fn, dynamic=dynamic)
+    for start in (2, 3):
+        storage = normal(2, 9, 7, grad=grad)
+        args = [[each.clone()[start : start + 5, 1:] for each in storage] for _ in range(2)]
+        assert_matches((ours(*args[0]), args[0]), (fn(*args[1]), args[1]))
+
+
 def test_the_backward_does_not_recompute_from_an_updated_buffer():
     class Counting(torch.nn.Module):
         def __init__(self):

@@ -1,0 +1,48 @@
+"""Makes a returned view of an updated input a view of that input.
+
+The functional graph views the new value instead. AOTAutograd wants only the layout of such a
+result, to lay over the input; so the new value would be stored twice, and its offset be wrong.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMeta
+
+from .editing import Editor
+from .lowerings import VIEWS
+
+
+def _replayed(node: fx.Node, new_values: list[Any], given: fx.Node) -> fx.Node | None:
+    """The same chain of views on `given`, if it starts at one of `new_values`."""
+    if node in new_values:
+        return given
+    if node.target not in VIEWS and node.target is not operator.getitem:
+        return None
+    source = _replayed(node.all_input_nodes[0], new_values, given)
+    if source is None:
+        return None
+    return Editor(node)(node.target, source, *node.args[1:], **node.kwargs)
+
+
+def view_inputs_not_their_updates(graph: fx.Graph, facts: ViewAndMutationMeta) -> None:
+    output = next(iter(graph.find_nodes(op="output")))
+    results = list(output.args[0])
+    # Results are effect tokens, then the new values that AOTAutograd copies, then the user's.
+    tokens = len(facts.tokens)
+    inputs = [node for node in graph.nodes if node.op == "placeholder"][tokens:]
+    copied = dict(zip(facts.mutated_inp_runtime_indices, results[tokens:], strict=False))
+    for position, info in enumerate(facts.output_info, start=tokens + len(copied)):
+        if info.output_type not in (OutputType.alias_of_input, OutputType.is_input):
+            continue
+        assert info.base_idx is not None
+        given, changes = inputs[info.base_idx], facts.input_info[info.base_idx]
+        if not changes.mutates_data or changes.mutates_metadata:
+            continue
+        copies = [user for user in given.users if user.target is torch.ops.aten.copy_.default]
+        new_values = [copy.args[1] for copy in copies if copy.args[0] is given]
+        new_values.append(copied.get(info.base_idx))
+        results[position] = _replayed(results[position], new_values, given) or results[position]
+    output.args = (tuple(results),)
