@@ -2,6 +2,7 @@
 # fusewright, and their includes with them, so that "base/error.h" cannot meet a user's own.
 
 cmake_policy(VERSION 3.25)
+file(LOCK "${staging}.lock")  # one build may be installed to two prefixes at once
 file(REMOVE_RECURSE "${staging}")
 set(pending fusewright.h)
 set(done)
