@@ -267,16 +267,17 @@ __device__ void storeGlobal(T* pointer, Vector<T, N> v) {
 
 FW_HELPER(GridSync, R"(
 // The blocks' steps add up to 2^31, so the last to arrive flips the top bit and leaves the other
-// bits zero for the next barrier. The fences publish this block's writes and fetch the others'.
+// bits zero for the next barrier. It releases this block's writes, and acquires the others'.
 __device__ inline void gridSync(unsigned* arrivals) {
   __syncthreads();
   if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
     const unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
     const unsigned step = (blockIdx.x | blockIdx.y | blockIdx.z) == 0 ? 0x80000000u - others : 1;
-    __threadfence();
-    const unsigned before = atomicAdd(arrivals, step);
-    while (((before ^ *(volatile unsigned*)arrivals) & 0x80000000u) == 0) {}
-    __threadfence();
+    unsigned before, now;
+    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(step) : "memory");
+    do {
+      asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
+    } while (((before ^ now) & 0x80000000u) == 0);
   }
   __syncthreads();
 }

@@ -12,6 +12,7 @@
 #include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/packed_allocator.h"
+#include "device_lower/pass/peel_guards.h"
 #include "device_lower/pass/prefetch.h"
 #include "device_lower/pass/promote_reuse.h"
 #include "device_lower/pass/separate_lanes.h"
@@ -48,6 +49,7 @@ constexpr std::array kPasses = {
     Pass{"final_liveness", annotateBuffers},
     Pass{"cluster_start", awaitClusterStart},
     Pass{"rejoin_branches", rejoinBranches},
+    Pass{"peel_guards", peelGuards},
     Pass{"unswitch", unswitch},
     Pass{"tidy", tidy},
     Pass{"index_type", chooseIndexType},

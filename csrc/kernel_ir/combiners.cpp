@@ -105,7 +105,13 @@ std::vector<Value> combine(Combiner combiner, const std::vector<Value>& total,
     return std::vector{apply(opcode, {total[0], next[0]}, approximate)};
   };
   switch (combiner) {
-    case Combiner::Sum: return plain(Opcode::Add);
+    case Combiner::Sum:
+      // The order of a sum is not defined, so nothing can rely on how its terms round.
+      if (next[0]->kind == ValueNode::Kind::Apply && next[0]->opcode == Opcode::Mul &&
+          isFloating(next[0]->dtype)) {
+        return {apply(Opcode::Fma, {next[0]->operands[0], next[0]->operands[1], total[0]})};
+      }
+      return plain(Opcode::Add);
     case Combiner::Product: return plain(Opcode::Mul);
     case Combiner::Max: return plain(Opcode::Maximum);
     case Combiner::Min: return plain(Opcode::Minimum);

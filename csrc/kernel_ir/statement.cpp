@@ -164,6 +164,19 @@ bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& match
   return std::ranges::any_of(effectsOf(stmt), matches);
 }
 
+void substitute(Body& body, const Substitution& replacements) {
+  const auto replaced = [&](const Expr& expr) {
+    return fusewright::substitute(expr, replacements);
+  };
+  forEachBody(body, [&](Body& list) {
+    for (Stmt& stmt : list) {
+      if (auto* branch = stmt.as<If>())
+        branch->guard = fusewright::substitute(branch->guard, replacements);
+      if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteExprs(*assignment, replaced);
+    }
+  });
+}
+
 void number(Body& body) {
   int next = 0;
   numberFrom(body, next);

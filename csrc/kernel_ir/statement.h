@@ -151,6 +151,9 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit);
 // Whether the statement, or one within it, has an effect that `matches`.
 bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches);
 
+// In every guard and assignment.
+void substitute(Body& body, const Substitution& replacements);
+
 // Sets every position.
 void number(Body& body);
 

@@ -291,9 +291,19 @@ NormGradients batchNormBackward(TensorView* grad, TensorView* x, TensorView* mea
   const AxisList axes = allButChannels(x, kName);
   TensorView* wide_grad = widen(grad, kName);
   TensorView* normed = standardized(widen(x, kName), nonNull(mean, kName), invstd);
-  TensorView* scaled = affine(wide_grad, alongChannels(weight, x->rank()), nullptr);
-  return withAffineGradients(standardizeBackward(scaled, normed, invstd, axes, true), wide_grad,
-                             normed, x, weight, axes, true);
+  // The weight is the same throughout a channel, so the gradients of weight and bias serve as the
+  // input's two sums.
+  TensorView* projection = sum(mul(wide_grad, normed), axes);
+  TensorView* total = sum(wide_grad, axes);
+  const auto average = [&](TensorView* each) {
+    return alongChannels(div(each, reducedCount(x, axes)), x->rank());
+  };
+  TensorView* residue = fma(normed, neg(average(projection)), sub(wide_grad, average(total)));
+  TensorView* scale =
+      affine(as(normed->dtype(), invstd), alongChannels(weight, x->rank()), nullptr);
+  const DataType parameter_type = weight != nullptr ? weight->dtype() : x->dtype();
+  return {as(x->dtype(), mul(residue, scale)),
+          weight != nullptr ? as(parameter_type, projection) : nullptr, as(parameter_type, total)};
 }
 
 NormGradients groupNormBackward(TensorView* grad, TensorView* x, int64_t groups, TensorView* mean,

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "scheduler/cost_model.h"
 
 namespace fusewright {
 namespace {
@@ -122,5 +123,40 @@ class BoundaryFinder {
 }  // namespace
 
 Boundaries findBoundaries(const Fusion& fusion) { return BoundaryFinder(fusion).find(); }
+
+Boundaries findTables(const Situation& situation, const Target& target) {
+  constexpr int64_t kFewestRepeats = 8;
+  constexpr int kFewestInstructions = 12;
+  constexpr double kMicrosecondsToSave = 5;
+  // Of the dearest path to each value. What follows from a reduction is computed once a row anyway.
+  constexpr int kAfterReduction = -1;
+  std::vector<int> instructions(situation.fusion().tensorCount());
+  Boundaries tables;
+  for (const Operation* operation : situation.fusion().operations()) {
+    if (operation->outputs[0]->isGiven()) continue;
+    const int64_t elements = situation.elementsOf(operation->outputs[0]);
+    bool follows_reduction = operation->kind == Operation::Kind::Reduce;
+    int dearest = 0;
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor == nullptr) continue;
+      int& cost = instructions[operand.tensor->id()];
+      const double time = cost * static_cast<double>(elements) * bytesPerInstruction(target) /
+                          target.bytes_per_microsecond;
+      if (cost >= kFewestInstructions && time >= kMicrosecondsToSave &&
+          elements / kFewestRepeats >= situation.elementsOf(operand.tensor)) {
+        tables.emplace(operand.tensor,
+                       "it is dear to compute, and each element is used many times");
+        cost = 0;
+      }
+      follows_reduction |=
+          cost == kAfterReduction && situation.elementsOf(operand.tensor) >= elements;
+      dearest = std::max(dearest, cost);
+    }
+    for (const TensorView* output : operation->outputs)
+      instructions[output->id()] =
+          follows_reduction ? kAfterReduction : dearest + instructionsFor(*operation);
+  }
+  return tables;
+}
 
 }  // namespace fusewright

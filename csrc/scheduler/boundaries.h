@@ -4,7 +4,9 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/target.h"
 #include "ir/fusion.h"
+#include "scheduler/situation.h"
 
 namespace fusewright {
 
@@ -14,6 +16,10 @@ using Boundaries = std::unordered_map<const TensorView*, std::string>;
 // The user's cuts, and those that keep any one value's expression small. Without the latter, nested
 // slices and concatenations would grow exponentially as they sink into loads.
 Boundaries findBoundaries(const Fusion& fusion);
+
+// Values that are dear to compute and are then broadcast, such as a table of sines. Storing them
+// pays, but is not needed.
+Boundaries findTables(const Situation& situation, const Target& target);
 
 inline constexpr size_t kMostNodesInValue = 256;
 inline constexpr size_t kMostLoadsInValue = 24;

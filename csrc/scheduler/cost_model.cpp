@@ -103,7 +103,9 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
   const double loads_in_flight = schedule.rung == Schedule::Rung::Shared
                                      ? elements / (blocks * real(threads))
                                      : real(in_flight * std::max<int64_t>(schedule.stages - 1, 1));
-  const int64_t registers = footprint.registers > 0 ? footprint.registers : 24 + in_flight;
+  const int64_t registers = footprint.registers > 0
+                                ? footprint.registers
+                                : 24 + in_flight * (schedule.kind == Schedule::Kind::Outer ? 2 : 1);
   const double resident = real(std::max<int64_t>(
       occupancy(target, threads, registers, footprint.shared_bytes).blocks_per_sm, 1));
 
@@ -125,8 +127,10 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
   const double compute = work.instructions * share /
                          (kInstructionRate * std::min(1.0, active_threads / kThreadsForFullIssue));
   // A block that keeps its row loads, computes and stores in turn; only neighbours fill the gaps.
-  const bool takes_turns =
-      schedule.rung == Schedule::Rung::Registers || schedule.rung == Schedule::Rung::Shared;
+  // The few warps of a large block that walks down columns fall into step much the same.
+  const bool takes_turns = (schedule.kind == Schedule::Kind::Outer && threads > 256) ||
+                           schedule.rung == Schedule::Rung::Registers ||
+                           schedule.rung == Schedule::Rung::Shared;
   const double unhidden =
       std::min(memory, compute) * (takes_turns ? 0.8 / std::min(resident, blocks_on_sm) : 0.2);
   const double barriers = is_resident ? kGridBarrier + work.column_sums * kMemoryLatency

@@ -56,7 +56,8 @@ class Emitter {
     std::vector<NodeId> reductions;
     for (NodeId id = 0; id < segment_.nodes.size(); ++id) {
       const Node& node = segment_.nodes[id];
-      if (isInShared(id) && node.kind == Node::Kind::Load && node.operands.empty())
+      if (isInShared(id) && schedule_.stages == 0 && node.kind == Node::Kind::Load &&
+          node.operands.empty())
         keptInShared(id);
       if (node.kind == Node::Kind::Reduce && !node.per_column) reductions.push_back(id);
     }
@@ -88,6 +89,8 @@ class Emitter {
         fusion_.addOutput(outputs.at(&store), renamed(stridesOf(store)));
       }
     }
+    // A vector at a time, which spares registers.
+    for (TensorView* weight : late_) Recipe::inlineInUnrolledLoop(weight, /*best_effort=*/true);
     return std::move(emitted_);
   }
 
@@ -97,7 +100,9 @@ class Emitter {
   bool isResident() const { return schedule_.rung == Schedule::Rung::Resident; }
 
   bool isInShared(NodeId id) const {
-    return schedule_.on_chip[id] && (schedule_.rung == Schedule::Rung::Shared || isResident());
+    return schedule_.on_chip[id] &&
+           (schedule_.rung == Schedule::Rung::Shared ||
+            (schedule_.stages > 0 && segment_.nodes[id].kind == Node::Kind::Load));
   }
 
   std::optional<Expr> rowStart(const Situation& situation) {
@@ -218,7 +223,7 @@ class Emitter {
 
   TensorView* stage(TensorView* tensor, bool per_element, bool moves_vectors) const {
     recipe_->apply(tensor, {per_element, moves_vectors});
-    if (isResident() && per_element) {
+    if (isResident() && per_element && !schedule_.holds_row) {
       // A vector at a time, since the sums down the columns take most of the registers.
       Recipe::inlineInUnrolledLoop(tensor);
     } else if (per_element || isResident()) {
@@ -277,7 +282,9 @@ class Emitter {
   Operand operandFor(NodeId id, int pass) {
     const Node& node = segment_.nodes[id];
     if (node.kind == Node::Kind::Scalar) return {.scalar = rename(node.scalar)};
-    if (pass != kAsIndex && (!node.per_element || !recipe_->hasSerialLoop())) pass = 0;
+    if (pass != kAsIndex && (!node.per_element || !recipe_->hasSerialLoop() || schedule_.holds_row))
+      pass = 0;
+    if (pass != kAsIndex && schedule_.holds_row && isWeight(node)) return heldWeight(id);
     if (const auto known = tensors_.find({id, pass}); known != tensors_.end())
       return whole(known->second);
     TensorView* tensor = nullptr;
@@ -293,26 +300,51 @@ class Emitter {
 
   TensorView* keptInShared(NodeId id) {
     if (shared_.contains(id)) return shared_.at(id);
-    const int pass = isResident() ? 0 : first_pass_[id] - 1;
-    const bool is_load = segment_.nodes[id].kind == Node::Kind::Load;
-    TensorView* tensor = define(id, pass);
-    if (!is_load) {
+    const Node& node = segment_.nodes[id];
+    TensorView* tensor = define(id, std::max(first_pass_[id] - 1, 0));
+    if (node.kind != Node::Kind::Load) {
       recipe_->apply(tensor, {true});
       Recipe::inlineUpToVector(tensor);
       tensor = move("keep", true, {whole(tensor)}, tensor->dtype());
     }
     recipe_->apply(tensor, {true, /*moves_vectors=*/true});
-    shared_[id] = tensor->setMemoryType(MemoryType::Shared);
-    if (isResident()) {
+    tensor->setMemoryType(MemoryType::Shared);
+    if (schedule_.stages > 0) {
       recipe_->inlineInSerialLoop(tensor->circularBuffer(schedule_.stages));
-    } else if (tensor->trimStorage(); is_load && segment_.nodes[id].operands.empty()) {
-      tensor->copyAsync();
+    } else {
+      tensor->trimStorage();
+      if (node.kind == Node::Kind::Load && node.operands.empty()) tensor->copyAsync();
     }
-    return tensor;
+    return shared_[id] = tensor;
+  }
+
+  bool isWeight(const Node& node) const {
+    if (node.kind != Node::Kind::Load || !node.per_element || !node.operands.empty() ||
+        !node.valid.empty() || storeOver(node.source) != nullptr)
+      return false;
+    for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
+      if (!segment_.reduced[axis] && node.address.contains(coordinate(axis))) return false;
+    }
+    return true;
+  }
+
+  // It has no row axes, and so is loaded once, ahead of the loop over the rows.
+  Operand heldWeight(NodeId id) {
+    TensorView*& weight = tensors_[{id, 0}];
+    if (weight == nullptr) {
+      in_column_ = true;
+      weight = defineLoad(segment_.nodes[id], 0);
+      in_column_ = false;
+      recipe_->applyAlongRow(weight, 0);
+    }
+    Operand operand{weight};
+    for (size_t axis = schedule_.row_rank; axis < extents_.size(); ++axis)
+      operand.map.coordinates.push_back(coordinate(axis));
+    return operand;
   }
 
   // Decides whether a node's tensor has loops and a buffer.
-  TensorView* place(NodeId id, TensorView* tensor, int pass) const {
+  TensorView* place(NodeId id, TensorView* tensor, int pass) {
     const Node& node = segment_.nodes[id];
     if (node.kind == Node::Kind::Result) return tensor;
     if (node.kind == Node::Kind::Reduce) {
@@ -324,6 +356,9 @@ class Emitter {
     } else if (node.kind == Node::Kind::Load && pass != kAsIndex &&
                !(schedule_.is_uniform[id] && hasLanes(node))) {
       stage(tensor, node.per_element, true);
+      if (schedule_.rung == Schedule::Rung::Registers && schedule_.kind == Schedule::Kind::Inner &&
+          schedule_.row_rank > 0 && isWeight(node))
+        late_.push_back(tensor);
       if (isResident() && !node.per_element && node.operands.empty()) tensor->circularBuffer(2);
     } else if (pass != kAsIndex &&
                (schedule_.on_chip[id] || (!node.per_element && feeds_elements_[id]))) {
@@ -410,6 +445,7 @@ class Emitter {
   std::map<std::pair<NodeId, int>, TensorView*> tensors_;  // by node and pass
   std::unordered_map<NodeId, TensorView*> shared_;
   std::unordered_map<NodeId, TensorView*> partial_sums_;
+  std::vector<TensorView*> late_;
   bool in_column_ = false;  // tensors then have the reduced axes alone
 };
 

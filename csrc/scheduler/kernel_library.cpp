@@ -99,6 +99,7 @@ std::pair<Candidate, double> KernelLibrary::choose(const Situation& situation,
                           {}, target());
     }
     if (schedule.rung == Schedule::Rung::Resident) return {std::move(candidate), time};
+
     timed.emplace_back(std::move(candidate), time);
   }
   if (timed.empty()) return {{}, std::numeric_limits<double>::infinity()};

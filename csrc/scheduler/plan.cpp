@@ -6,6 +6,7 @@
 
 #include "base/dump.h"
 #include "base/error.h"
+#include "scheduler/segment_builder.h"
 #include "scheduler/segmenter.h"
 
 namespace fusewright {
@@ -73,10 +74,9 @@ class PlanWriter {
         addExternalStep(planned.external);
       }
     }
-    for (const Fusion::Output& output : fusion_.outputs()) {
-      if (updates_.contains(output.tensor)) addCopyBack(output);
+    addCopiesBack();
+    for (const Fusion::Output& output : fusion_.outputs())
       plan_.outputs.push_back(slotOf(output.tensor));
-    }
     std::unordered_set<size_t> is_read_later;
     for (const ExecutionPlan::Slot& output : plan_.outputs) is_read_later.insert(output.index);
     for (ExecutionPlan::Step& step : std::views::reverse(plan_.steps)) {
@@ -153,24 +153,38 @@ class PlanWriter {
 
   static bool isAfter(const Segment* a, const Segment* b) { return std::greater<>{}(a, b); }
 
-  void addCopyBack(const Fusion::Output& output) {
-    Segment copy;
-    Segment::Store store{output.tensor, 0, false};
-    const std::vector<Expr>& sizes = situation_.sizesOf(output.tensor);
-    const std::vector<Expr> strides = situation_.stridesOf(output.tensor);
-    for (size_t axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] == 1) continue;
-      copy.extents.push_back(sizes[axis]);
-      copy.reduced.push_back(false);
-      store.strides.push_back(strides[axis]);
+  // Those of one shape share a kernel.
+  void addCopiesBack() {
+    constexpr size_t kMostCopiesInKernel = 16;
+    std::vector<Segment> copies;
+    for (const Fusion::Output& output : fusion_.outputs()) {
+      if (!updates_.contains(output.tensor)) continue;
+      const std::vector<Expr>& sizes = situation_.sizesOf(output.tensor);
+      const std::vector<Expr> extents = withoutOnes(sizes);
+      auto copy = std::ranges::find_if(copies, [&](const Segment& each) {
+        return each.extents == extents && each.stores.size() < kMostCopiesInKernel;
+      });
+      if (copy == copies.end())
+        copy = copies.insert(copy, {extents, std::vector<bool>(extents.size())});
+      Segment::Store& store =
+          copy->stores.emplace_back(Segment::Store{output.tensor, copy->nodes.size(), false});
+      const std::vector<Expr> strides = situation_.stridesOf(output.tensor);
+      for (size_t axis = 0; axis < sizes.size(); ++axis) {
+        if (sizes[axis] != 1) store.strides.push_back(strides[axis]);
+      }
+      copy->nodes.push_back({.kind = Segment::Node::Kind::Load,
+                             .dtype = output.tensor->dtype(),
+                             .source = output.tensor,
+                             .address = addressOf(store)});
     }
-    copy.nodes = {{.kind = Segment::Node::Kind::Load,
-                   .dtype = output.tensor->dtype(),
-                   .source = output.tensor,
-                   .address = addressOf(store)}};
-    copy.stores = {store};
-    addStep({copy, str(output.updates->name(), " is overwritten only once nothing else reads it")},
-            library_.lowerSegment(situation_, copy, {{output.tensor, output.updates}}));
+    for (const Segment& copy : copies) {
+      Updates made;
+      for (const Segment::Store& store : copy.stores)
+        made.emplace(store.tensor, updates_.at(store.tensor));
+      addStep({copy, str(made.at(copy.stores[0].tensor)->name(),
+                         " is overwritten only once nothing else reads it")},
+              library_.lowerSegment(situation_, copy, made));
+    }
   }
 
   ExecutionPlan::Source sourceFor(const EmittedFusion::Source& source) const {

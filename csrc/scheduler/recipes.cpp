@@ -136,18 +136,23 @@ void Recipe::inlineInSerialLoop(TensorView* tensor) const {
 }
 
 TensorView* Recipe::partialSums(TensorView* reduction) const {
-  using enum ParallelType;
   TensorView* own = reduction->rFactor(schedule_.threads_y > 1 ? Shape{1, 2} : Shape{1});
   Shape blocks_first(own->rank());
   std::iota(blocks_first.begin(), blocks_first.end(), -1);
   TensorView* published = permute(own, blocks_first)->setMemoryType(MemoryType::Global);
-  Loops loops(published);
-  IterDomain* blocks = published->axis(0);
-  IterDomain* columns = mergeRun(published, 1, own->rank() - 1);
+
+  applyAlongRow(published, 1);
+  return published;
+}
+
+void Recipe::applyAlongRow(TensorView* tensor, size_t first) const {
+  using enum ParallelType;
+  Loops loops(tensor);
+  IterDomain* blocks = first > 0 ? tensor->axis(0) : nullptr;
+  IterDomain* columns = mergeRun(tensor, first, tensor->rank() - first);
   IterDomain* lanes = loops.peel(columns, schedule_.vector);
   IterDomain* x = loops.peel(columns, schedule_.threads_x);
   loops.arrange({{blocks, BIDx}, {columns, Unroll}, {x, TIDx}, {lanes, TryVectorize}});
-  return published;
 }
 
 void Recipe::applyToColumns(TensorView* tensor, bool has_blocks) const {
@@ -168,10 +173,11 @@ void Recipe::applyToColumns(TensorView* tensor, bool has_blocks) const {
                  {x, TIDx}});
 }
 
-void Recipe::inlineInUnrolledLoop(TensorView* tensor) {
+void Recipe::inlineInUnrolledLoop(TensorView* tensor, bool best_effort) {
   const Axes& loop = tensor->domain().loop();
   tensor->inlineAt(std::ranges::find(loop, ParallelType::Unroll, &IterDomain::getParallelType) -
-                   loop.begin() + 1);
+                       loop.begin() + 1,
+                   best_effort);
 }
 
 void Recipe::inlineUpToVector(TensorView* tensor) {

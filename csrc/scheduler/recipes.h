@@ -28,10 +28,13 @@ class Recipe {
   // Turns a reduction across the rows, to which `apply` has been applied, into each block's share
   // of it. That is in global memory, with the blocks as its first axis.
   TensorView* partialSums(TensorView* reduction) const;
+  // For a tensor with the columns from axis `first` on: spreads them as a resident block does a
+  // row.
+  void applyAlongRow(TensorView* tensor, size_t first) const;
   // For what follows from such sums: the columns, and with `has_blocks` that first axis too.
   void applyToColumns(TensorView* tensor, bool has_blocks) const;
 
-  static void inlineInUnrolledLoop(TensorView* tensor);
+  static void inlineInUnrolledLoop(TensorView* tensor, bool best_effort = false);
   // Shares all but the vector with the consumers.
   static void inlineUpToVector(TensorView* tensor);
 

@@ -26,7 +26,8 @@ struct Schedule {
     Registers,
     Shared,
     ReadAgain,
-    Resident,  // with sums down the columns too: blocks stay, and take one row after another
+    Resident,     // with sums down the columns too: blocks stay, and take one row after another
+    NoReduction,  // pointwise work, in the loops of an inner reduction
   };
 
   Kind kind = Kind::Pointwise;
@@ -38,6 +39,7 @@ struct Schedule {
   int64_t vector = 1;
   int64_t unroll = 1;       // vectors a thread has in flight; under Registers, all that it holds
   bool unswitches = false;  // full steps of the serial loop take a copy without guards
+
   int64_t threads_x = 1;
   int64_t threads_y = 1;
   // Above 1, blocks share a row. Unless they are a cluster, they meet at a grid barrier, and their
@@ -52,6 +54,7 @@ struct Schedule {
   // blocks' partial sums are added up at the end.
   int64_t resident_blocks = 0;
   int64_t stages = 0;
+  bool holds_row = false;  // in registers, beside the weights; otherwise each pass loads both again
   int64_t columns_per_block = 0;
   int64_t partials_in_flight = 0;
 

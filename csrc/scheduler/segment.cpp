@@ -1,6 +1,24 @@
 #include "scheduler/segment.h"
+#include <algorithm>
 
 namespace fusewright {
+
+bool variesInRow(const Segment& segment, const Segment::Node& node) {
+  const auto varies = [&](const Expr& expr) {
+    for (size_t axis = 0; axis < segment.reduced.size(); ++axis) {
+      if (segment.reduced[axis] && expr.contains(coordinate(axis))) return true;
+    }
+    return false;
+  };
+  const auto hasVarying = [&](const Guard& guard) {
+    return std::ranges::any_of(guard, varies, &Condition::slack);
+  };
+  return std::ranges::any_of(node.operands,
+                             [&](Segment::NodeId id) { return segment.nodes[id].per_element; }) ||
+         varies(node.address) || hasVarying(node.valid) ||
+         std::ranges::any_of(node.guards, hasVarying) ||
+         (node.scalar.asExpr() != nullptr && varies(*node.scalar.asExpr()));
+}
 
 int instructionsFor(const Operation& operation) {
   if (operation.kind == Operation::Kind::Reduce) return operation.outputs.size() > 1 ? 6 : 1;

@@ -59,6 +59,9 @@ struct Segment {
   std::vector<std::shared_ptr<const Operation>> made;  // by rewrites, for nodes to point to
 };
 
+// By its operands and its own expressions.
+bool variesInRow(const Segment& segment, const Segment::Node& node);
+
 // Instructions that an operation costs for one element, roughly.
 int instructionsFor(const Operation& operation);
 

@@ -113,27 +113,10 @@ class Builder {
     return strides;
   }
 
-  bool variesInRow(const Expr& expr) const {
-    for (size_t axis = 0; axis < group_.reduced.size(); ++axis) {
-      if (group_.reduced[axis] && expr.contains(coordinate(axis))) return true;
-    }
-    return false;
-  }
-
   NodeId add(Node node) {
-    const auto varies = [&](const Guard& guard) {
-      return std::ranges::any_of(guard,
-                                 [&](const Condition& each) { return variesInRow(each.slack); });
-    };
     node.per_column = in_column_;
-    node.per_element =
-        !in_column_ && node.kind != Node::Kind::Reduce &&
-        (node.per_element ||
-         std::ranges::any_of(node.operands,
-                             [&](NodeId id) { return segment_.nodes[id].per_element; }) ||
-         variesInRow(node.address) || varies(node.valid) ||
-         std::ranges::any_of(node.guards, varies) ||
-         (node.scalar.asExpr() != nullptr && variesInRow(*node.scalar.asExpr())));
+    node.per_element = !in_column_ && node.kind != Node::Kind::Reduce &&
+                       (node.per_element || variesInRow(segment_, node));
     node.approximate = node.operation != nullptr && situation_.mayApproximate(*node.operation);
     segment_.nodes.push_back(std::move(node));
     return segment_.nodes.size() - 1;

@@ -45,6 +45,7 @@ class Segmenter {
         why_stored_(boundaries_) {
     for (const Fusion::Output& output : situation.fusion().outputs())
       outputs_.insert(output.tensor);
+    if (!fuse_always) why_stored_.merge(findTables(situation, library.target()));
   }
 
   Segmentation run() {
@@ -149,7 +150,7 @@ class Segmenter {
   }
 
   // The kernels that share data with a segment and run late enough to take its work, latest first.
-  std::vector<size_t> possibleHosts(const Segment& segment) const {
+  std::vector<size_t> possibleHosts(const Group& group, const Segment& segment) const {
     size_t earliest = 0;
     std::set<size_t, std::greater<>> hosts;
     for (const TensorView* source : sourcesOf(segment)) {
@@ -166,7 +167,18 @@ class Segmenter {
     }
     std::vector<size_t> result(hosts.begin(), hosts.upper_bound(earliest));
     result.resize(std::min(result.size(), kMostKernelsTried));
+    if (const auto alike = latest_small_.find(toString(group.extents));
+        isSmall(group) && alike != latest_small_.end() && alike->second >= earliest &&
+        !hosts.contains(alike->second))
+      result.push_back(alike->second);
     return result;
+  }
+
+  // Such work takes less time than a launch, so it joins its like even if they share no data.
+  bool isSmall(const Group& group) const {
+    constexpr int64_t kMostElements = int64_t{1} << 16;
+    return group.reductions.empty() &&
+           situation_.valueOf(productOf(group.extents)) <= kMostElements;
   }
 
   void add(const Operation& operation) {
@@ -176,7 +188,7 @@ class Segmenter {
     const double own_time = timeOf(kernels_.size(), own, alone->segment);
     const std::string name = operation.outputs[0]->name();
     std::string why_apart;
-    for (const size_t index : possibleHosts(alone->segment)) {
+    for (const size_t index : possibleHosts(own, alone->segment)) {
       const auto refuse = [&](const auto&... why) {
         if (why_apart.empty()) why_apart = str(name, " ", why...);
       };
@@ -225,6 +237,10 @@ class Segmenter {
       if (!isStored(member.tensor) &&
           homes_.emplace(member.tensor, Home{index, member.per_element}).second)
         kernel.storable.push_back(member.tensor);
+    }
+    if (isSmall(kernel.group)) {
+      size_t& latest = latest_small_[toString(kernel.group.extents)];
+      latest = std::max(latest, index);
     }
     kernels_[index] = std::move(kernel);
     for (const TensorView* source : sourcesOf(built.segment)) {
@@ -336,6 +352,7 @@ class Segmenter {
   std::unordered_map<const TensorView*, Home> homes_;  // the first kernel that could store it
   std::unordered_map<const TensorView*, std::vector<size_t>> readers_;
   std::unordered_map<const TensorView*, bool> worth_storing_;
+  std::unordered_map<std::string, size_t> latest_small_;  // kernel, by its extents
 };
 
 }  // namespace

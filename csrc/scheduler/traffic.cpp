@@ -97,6 +97,22 @@ std::vector<uint64_t> passesComputing(const Segment& segment, const std::vector<
   return passes;
 }
 
+std::vector<bool> computedForLaterPasses(const Segment& segment) {
+  const std::vector<int> first = firstPasses(segment);
+  const std::vector<uint64_t> passes = passesComputing(segment, {});
+  std::vector<bool> kept(segment.nodes.size());
+  for (size_t id = 0; id < kept.size(); ++id) {
+    for (const Segment::NodeId operand : segment.nodes[id].operands) {
+      const Node& node = segment.nodes[operand];
+      kept[operand] =
+          kept[operand] ||
+          (segment.nodes[id].per_element && first[id] > first[operand] && node.per_element &&
+           node.kind == Node::Kind::Apply && std::popcount(passes[operand]) > 1);
+    }
+  }
+  return kept;
+}
+
 std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& streams) {
   const size_t count = segment.nodes.size();
   // For each node, the bytes to keep and the instructions to spend, if it is to be recomputed.

@@ -36,6 +36,9 @@ std::vector<uint64_t> passesComputing(const Segment& segment, const std::vector<
 // What all rows have in common, such as a weight, is left to the cache.
 std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& streams);
 
+// By node, whether to keep it so that nothing is computed twice.
+std::vector<bool> computedForLaterPasses(const Segment& segment);
+
 int instructionsFor(const Segment::Node& node);
 
 }  // namespace fusewright

@@ -7,7 +7,7 @@ namespace fusewright {
 namespace {
 
 // In a shorter row, the two partial vectors at its ends cost more than the whole ones save.
-constexpr int64_t kFewestVectorsInRaggedRow = 12;
+constexpr int64_t kFewestVectorsInRaggedRow = 6;
 
 struct Run {
   int64_t length = 1;
@@ -65,8 +65,9 @@ void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int6
     } else if (stream.per_element || schedule.kind == Schedule::Kind::Pointwise) {
       moving.push_back(&stream);
       narrowest = std::min(narrowest, stream.element_bytes);
+      // A store in two halves would write each sector twice; a load's second half hits the cache.
       if (std::ranges::count(stream.strides, 0) == 0)
-        widest = std::max(widest, stream.element_bytes);
+        widest = std::max(widest, stream.element_bytes * (stream.store ? 2 : 1));
     }
   }
   int64_t extent = 1;
@@ -78,7 +79,7 @@ void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int6
     return std::pair(each->store.has_value(), each->bytes);
   });
   if (is_inner && schedule.rung != Schedule::Rung::Resident && anchor != moving.end() &&
-      !(*anchor)->is_gather && extent >= kFewestVectorsInRaggedRow * full &&
+      !(*anchor)->is_gather && extent >= kFewestVectorsInRaggedRow * full && full > 1 &&
       runOf(**anchor, extents, axes, full).spans_all && !packs(**anchor, extents, axes, full)) {
     schedule.anchor = **anchor;
     schedule.vector = full;

@@ -98,6 +98,24 @@ TEST_F(Rows, OnePassVarianceKeepsALargeMeanApart) {
   EXPECT_TRUE(std::isnan(results[1].values()[2]));
 }
 
+TEST_F(Rows, PointwiseWorkMayGoARowAtATime) {
+  TensorView* x = rows(50, 4099, BFloat16, 3);
+  TensorView* scale = sin(randomInput({50, 1}));
+  EXPECT_THAT(validated({mul(x, scale), expand(scale, {-1, x->size(1)}),
+                         add(x, randomInput({4099}, BFloat16))}),
+              HasSubstr("a row at a time"));
+}
+
+TEST_F(Rows, SmallUpdatesShareAKernel) {
+  for (int i = 0; i < 5; ++i) {
+    TensorView* count = input({}, {static_cast<double>(i)}, Int64);
+    fusion.aliasOutputToInput(add(count, 1), count);
+  }
+  FusionExecutorCache cache(fusion);
+  EXPECT_EQ(cache.plan(arguments).steps.size(), 1);
+  EXPECT_EQ(cache.run(arguments)[4].values(), Values{5});
+}
+
 TEST_F(Rows, ASumDownTheColumnsMayComeFirstAndMeetOtherInputs) {
   TensorView* x = rows(40, 256, Float);
   TensorView* columns = mul(sum(x, {0}), 2);

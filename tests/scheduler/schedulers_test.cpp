@@ -102,6 +102,17 @@ TEST_P(Schedulers, ARowGoesDownTheLadderAsItGrows) {
                                                       : "inner normalization, row read again"));
 }
 
+TEST_P(Schedulers, WorkThatARowSharesIsDoneOnceARow) {
+  TensorView* x = shaped({4096, 50257});
+  EXPECT_THAT(schedulersOf(mul(x, shaped({4096, 1}))), ElementsAre("pointwise, a row at a time"));
+  EXPECT_THAT(schedulersOf(neg(x)), ElementsAre("pointwise"));
+}
+
+TEST_P(Schedulers, ADearTableIsComputedOnce) {
+  EXPECT_THAT(schedulersOf(mul(shaped({256, 2048, 64}), cos(shaped({2048, 64})))),
+              ElementsAre("pointwise", "pointwise"));
+}
+
 TEST_P(Schedulers, ALossReadsItsLogitsOnce) {
   TensorView* logits = castOp(Float, shaped({4096, 50257}));
   TensorView* classes = shaped({4096, 1}, Int64);

@@ -78,10 +78,11 @@ std::optional<Expr> Lanes::start(const Expr& index) const {
   return rejoin(line->base);
 }
 
-std::optional<Condition> Lanes::inEveryLane(const Condition& condition) const {
+std::optional<Condition> Lanes::across(Quantifier lanes, const Condition& condition) const {
   const std::optional<Line> line = lineOf(condition.slack);
   if (!line || !line->step.asConstant() || condition.is_equality) return std::nullopt;
-  return atMost(0, line->base + std::min<int64_t>(line->step.offset(), 0) * (width_ - 1));
+  const bool last_decides = (line->step.offset() < 0) == (lanes == Quantifier::Every);
+  return atMost(0, line->base + (last_decides ? line->step * (width_ - 1) : 0));
 }
 
 Expr Lanes::separated(const Expr& expr) const {

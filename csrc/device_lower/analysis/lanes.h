@@ -21,8 +21,9 @@ class Lanes {
   // The first lane's index, if the lanes are consecutive.
   std::optional<Expr> start(const Expr& index) const;
   bool isMultiple(const Expr& expr) const;  // of the width
-  // The condition at the lane where it is weakest, if there is such a lane.
-  std::optional<Condition> inEveryLane(const Condition& condition) const;
+  // That it holds in every lane, or in any, if one lane decides that.
+  enum class Quantifier : uint8_t { Every, Any };
+  std::optional<Condition> across(Quantifier lanes, const Condition& condition) const;
   // The condition without the lane, if it holds for all lanes or for none.
   std::optional<Condition> uniform(const Condition& condition) const;
   // The same value with the lane outside every division, as far as that can be arranged.

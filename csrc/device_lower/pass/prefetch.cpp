@@ -42,16 +42,7 @@ void redirect(kir::Body& body, kir::BufferId from, kir::BufferId to, const Expr&
 
 // What `body` does in another iteration of `loop`, if there is such an iteration.
 kir::Stmt inIteration(kir::Body body, const kir::For& loop, const Expr& iteration) {
-  const Substitution at = {{loop.index, iteration}};
-  kir::forEachBody(body, [&](kir::Body& list) {
-    for (kir::Stmt& stmt : list) {
-      if (auto* branch = stmt.as<kir::If>()) branch->guard = substitute(branch->guard, at);
-    }
-  });
-  forEachAssign(body, [&](kir::Assign& assignment) {
-    assignment =
-        kir::rewriteExprs(assignment, [&](const Expr& expr) { return substitute(expr, at); });
-  });
+  kir::substitute(body, {{loop.index, iteration}});
   return {kir::If{{lessThan(iteration, loop.extent)}, std::move(body)}};
 }
 

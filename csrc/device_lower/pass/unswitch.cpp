@@ -23,16 +23,17 @@ std::optional<Condition> atWorst(const Condition& condition, const Loops& loops)
 }
 
 // Moves what it can of the guards in `body` to `lifted`.
-void liftGuards(kir::Body& body, Loops& loops, Guard& lifted) {
+void liftGuards(kir::Body& body, Loops& loops, Guard& lifted, bool two_sided_only = false) {
   kir::Body result;
   for (kir::Stmt& stmt : body) {
     if (auto* loop = stmt.as<kir::For>()) {
       if (!loop->isTrivial()) loops.push_back(loop);
-      liftGuards(loop->body, loops, lifted);
+      liftGuards(loop->body, loops, lifted, two_sided_only);
       if (!loop->isTrivial()) loops.pop_back();
     } else if (auto* branch = stmt.as<kir::If>(); branch != nullptr && !branch->body.empty()) {
-      liftGuards(branch->body, loops, lifted);
+      liftGuards(branch->body, loops, lifted, two_sided_only);
       std::erase_if(branch->guard, [&](const Condition& condition) {
+        if (two_sided_only && branch->otherwise.empty()) return false;
         const std::optional<Condition> worst = atWorst(condition, loops);
         if (!worst || *worst == Condition{-1}) return false;
         addTo(lifted, *worst);
@@ -86,6 +87,25 @@ bool needsAllThreads(const kir::Stmt& stmt) {
          std::ranges::any_of(branch->otherwise, needsAllThreads);
 }
 
+// An unrolled loop of vectors that are nearly always whole tests them together.
+void unswitchVectors(kir::Body& body, const Facts& facts) {
+  for (kir::Stmt& stmt : body) {
+    auto* loop = stmt.as<kir::For>();
+    if (auto* branch = stmt.as<kir::If>()) unswitchVectors(branch->body, facts);
+    if (loop == nullptr) continue;
+    if (loop->type != ParallelType::Unroll || loop->isTrivial() || needsAllThreads(stmt)) {
+      unswitchVectors(loop->body, facts);
+      continue;
+    }
+    kir::Body fast = {stmt};
+    Loops loops;
+    Guard lifted;
+    liftGuards(fast, loops, lifted, /*two_sided_only=*/true);
+    if (lifted = facts.simplify(lifted); !lifted.empty())
+      stmt.node = kir::If{std::move(lifted), std::move(fast), {stmt}};
+  }
+}
+
 void unswitchBody(kir::Body& body, const Facts& facts) {
   kir::Body result;
   kir::Body run;
@@ -106,6 +126,7 @@ void unswitchBody(kir::Body& body, const Facts& facts) {
 
 void unswitch(kir::Kernel& kernel, PassContext& /*context*/) {
   const Facts facts = launchFacts(kernel);
+  unswitchVectors(kernel.body, facts);
   kir::forEachBody(kernel.body, [&](kir::Body& body) {
     for (kir::Stmt& stmt : body) {
       auto* loop = stmt.as<kir::For>();

@@ -99,11 +99,20 @@ class Widener {
         addTo(uniform, *for_all);
         continue;
       }
-      const std::optional<Condition> whole =
-          may_be_partial_ && !is_gathered ? lanes_.inEveryLane(condition) : std::nullopt;
-      if (!whole || *whole == Condition{-1})
+      const bool overreads = may_be_partial_ && value == assignment_->values[0] &&
+                             value->guard.empty() && mayOverread(*wide);
+      const std::optional<Condition> decided =
+          may_be_partial_ && !is_gathered
+              ? lanes_.across(overreads ? Lanes::Quantifier::Any : Lanes::Quantifier::Every,
+                              condition)
+              : std::nullopt;
+      if (!decided || *decided == Condition{-1})
         return fail(str("a vector could be partly out of range (", condition, ")"));
-      addTo(is_whole_, *whole);
+      addTo(overreads ? uniform : is_whole_, *decided);
+      if (!overreads) continue;
+      addTo(is_whole_, atMost(0, wide->access.index));
+      addTo(is_whole_,
+            atMost(wide->access.index + width_, kernel_.buffers[wide->access.buffer].elements));
     }
     if (std::ranges::count(uniform, Condition{-1}) > 0) return true;
     const bool looks_up = value->kind == Kind::Load;
@@ -112,6 +121,14 @@ class Widener {
         {kir::Assign{
             {target_}, {wide}, looks_up ? assignment_->lookups : std::vector<kir::Lookup>{}}}));
     return true;
+  }
+
+  // Lanes past a row's ends may take its neighbours' elements, which nothing will use. Loading them
+  // one by one would make the thread wait for each.
+  bool mayOverread(const kir::ValueNode& source) const {
+    const kir::Buffer& target = kernel_.buffers[target_.buffer];
+    return source.kind == Kind::Load && kernel_.isReadOnly(source.access.buffer) &&
+           target.memory != MemoryType::Global && floorMod(target.elements, width_) == 0;
   }
 
   bool widenAccess(const kir::Access& scalar, kir::Access& wide) {
