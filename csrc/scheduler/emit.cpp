@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ops/define.h"
+#include "scheduler/emitted_interface.h"
 #include "scheduler/recipes.h"
 #include "scheduler/traffic.h"
 
@@ -23,20 +24,16 @@ class Emitter {
           const Updates& updates)
       : segment_(segment),
         schedule_(schedule),
-        updates_(updates),
         emitted_{std::make_unique<Fusion>()},
         fusion_(*emitted_.fusion),
-
+        interface_(segment, schedule, updates, emitted_),
         first_pass_(firstPasses(segment, schedule.rung == Schedule::Rung::Shared
                                              ? schedule.on_chip
                                              : std::vector<bool>{})),
         feeds_elements_(segment.nodes.size()) {
-    for (size_t axis = 0; axis < schedule.order.size(); ++axis)
-      renamed_[coordinate(schedule.order[axis])] = coordinate(axis);
-    for (const size_t axis : schedule.order) extents_.push_back(rename(segment.extents[axis]));
     const int64_t blocks = isResident() ? schedule.resident_blocks : schedule.blocks_per_row;
-    const Expr blocks_expr = schedule.hasGridBarrier() ? addSize(blocks) : blocks;
-    recipe_ = std::make_unique<Recipe>(schedule, blocks_expr, rowStart(situation));
+    const Expr blocks_expr = schedule.hasGridBarrier() ? interface_.addSize(blocks) : blocks;
+    recipe_ = std::make_unique<Recipe>(schedule, blocks_expr, interface_.rowStart(situation));
     if (schedule.is_cluster) fusion_.setCluster(ParallelType::BIDy);
     for (const Node& node : segment.nodes) {
       if (!node.per_element && node.kind != Node::Kind::Reduce) continue;
@@ -46,7 +43,8 @@ class Emitter {
 
   EmittedFusion emit() {
     // A row's own loads go first, so that their latency hides behind the rest.
-    for (NodeId id = 0; id < segment_.nodes.size() && schedule_.row_rank < extents_.size(); ++id) {
+    for (NodeId id = 0; id < segment_.nodes.size() && schedule_.row_rank < schedule_.order.size();
+         ++id) {
       const Node& node = segment_.nodes[id];
       if (node.kind == Node::Kind::Load && !node.per_element && !node.per_column &&
           node.operands.empty())
@@ -82,13 +80,8 @@ class Emitter {
     for (const Segment::Store* store : stores) {
       if (store->per_column) outputs[store] = emitColumnStore(*store);
     }
-    for (const Segment::Store& store : segment_.stores) {
-      if (const auto update = updates_.find(store.tensor); update != updates_.end()) {
-        fusion_.aliasOutputToInput(outputs.at(&store), inputFor(update->second));
-      } else {
-        fusion_.addOutput(outputs.at(&store), renamed(stridesOf(store)));
-      }
-    }
+    for (const Segment::Store& store : segment_.stores)
+      interface_.addOutput(store, outputs.at(&store));
     // A vector at a time, which spares registers.
     for (TensorView* weight : late_) Recipe::inlineInUnrolledLoop(weight, /*best_effort=*/true);
     return std::move(emitted_);
@@ -105,120 +98,11 @@ class Emitter {
             (schedule_.stages > 0 && segment_.nodes[id].kind == Node::Kind::Load));
   }
 
-  std::optional<Expr> rowStart(const Situation& situation) {
-    if (!schedule_.anchor) return std::nullopt;
-    const TensorView* source = nullptr;
-    Expr start;
-    if (const std::optional<NodeId> load = schedule_.anchor->load) {
-      Substitution at_row_start;
-      for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
-        if (segment_.reduced[axis]) at_row_start.emplace(coordinate(axis), 0);
-      }
-      source = segment_.nodes[*load].source;
-      start = substitute(segment_.nodes[*load].address, at_row_start);
-    } else {
-      const Segment::Store& store = segment_.stores[schedule_.anchor->store.value_or(0)];
-      if (updates_.contains(store.tensor)) source = updates_.at(store.tensor);
-      for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
-        if (!segment_.reduced[axis]) start = start + coordinate(axis) * store.strides[axis];
-      }
-    }
-    start = rename(start);
-    return source == nullptr || situation.misalignmentOf(source) == 0
-               ? start
-               : start + fusion_.placementOf(inputFor(source)).start;
-  }
-
-  Expr addSize(const Expr& value, Expr::Role role = Expr::Role::Size) {
-    const Expr symbol = Expr::symbol(str("n", emitted_.sources.size()), role);
-    fusion_.addInput(Scalar(symbol));
-    emitted_.sources.push_back({.scalar = value});
-    return symbol;
-  }
-
-  Expr rename(const Expr& expr) {
-    for (const Expr& symbol : symbolsOf(expr)) {
-      if (symbol.varies() || renamed_.contains(symbol)) continue;
-      renamed_[symbol] =
-          addSize(symbol, symbol.plainlyNonNegative() ? Expr::Role::Size : Expr::Role::Integer);
-    }
-    if (!in_column_) return substitute(expr, renamed_);
-    std::vector<Expr> shifted(schedule_.row_rank, 0);
-    for (size_t axis = 0; shifted.size() < extents_.size(); ++axis)
-      shifted.push_back(coordinate(axis));
-    return substitute(substitute(expr, renamed_), atCoordinates(shifted));
-  }
-
-  Guard rename(Guard guard) {
-    for (Condition& condition : guard) condition.slack = rename(condition.slack);
-    return guard;
-  }
-
-  std::vector<Expr> renamed(std::vector<Expr> exprs) {
-    for (Expr& expr : exprs) expr = rename(expr);
-    return exprs;
-  }
-
-  Scalar rename(const Scalar& scalar) {
-    if (scalar.asExpr() != nullptr) return rename(*scalar.asExpr());
-    if (scalar.asParameter() == nullptr) return scalar;
-    if (!parameters_.contains(scalar.asParameter()->id)) {
-      fusion_.addInput(
-          parameters_.emplace(scalar.asParameter()->id, fusion_.defineScalar(scalar.dtype()))
-              .first->second);
-      emitted_.sources.push_back({.scalar = scalar});
-    }
-    return parameters_.at(scalar.asParameter()->id);
-  }
-
-  size_t rankOf(bool per_element) const {
-    return per_element ? extents_.size() : schedule_.row_rank;
-  }
-  std::vector<Expr> sizesOf(bool per_element) const {
-    if (in_column_)
-      return {extents_.begin() + static_cast<ptrdiff_t>(schedule_.row_rank), extents_.end()};
-    return {extents_.begin(), extents_.begin() + static_cast<ptrdiff_t>(rankOf(per_element))};
-  }
-
-  std::vector<Expr> stridesOf(const Segment::Store& store) const {
-    std::vector<Expr> strides;
-    const size_t end = rankOf(store.per_element || store.per_column);
-    for (size_t axis = store.per_column ? schedule_.row_rank : 0; axis < end; ++axis)
-      strides.push_back(store.strides[schedule_.order[axis]]);
-    return strides;
-  }
-
-  const Segment::Store* storeOver(const TensorView* input) const {
-    for (const Segment::Store& store : segment_.stores) {
-      if (updates_.contains(store.tensor) && updates_.at(store.tensor) == input) return &store;
-    }
-    return nullptr;
-  }
-
-  TensorView* inputFor(const TensorView* source, std::optional<DataType> dtype = std::nullopt) {
-    if (inputs_.contains(source)) return inputs_.at(source);
-    EmittedFusion::Source passed{source};
-    TensorView* input = nullptr;
-    if (const Segment::Store* store = storeOver(source)) {
-      for (size_t axis = 0; axis < rankOf(store->per_element); ++axis)
-        passed.sizes.push_back(segment_.extents[schedule_.order[axis]]);
-      passed.strides = stridesOf(*store);
-      passed.is_flat = false;
-      input = fusion_.defineInput(sizesOf(store->per_element), source->dtype(),
-                                  renamed(passed.strides));
-    } else {
-      input = fusion_.defineInput({-1}, dtype.value_or(source->dtype()), /*contiguous=*/true);
-    }
-    fusion_.addInput(input);
-    emitted_.sources.push_back(std::move(passed));
-    return inputs_[source] = input;
-  }
-
   static Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
 
   TensorView* move(const char* name, bool per_element, std::vector<Operand> operands,
                    DataType dtype) {
-    return defineMove(&fusion_, name, sizesOf(per_element), std::move(operands), dtype);
+    return defineMove(&fusion_, name, interface_.sizesOf(per_element), std::move(operands), dtype);
   }
 
   TensorView* stage(TensorView* tensor, bool per_element, bool moves_vectors) const {
@@ -235,9 +119,9 @@ class Emitter {
   TensorView* partialSums(NodeId id) {
     const Node& node = segment_.nodes[id];
     std::vector<IterType> kinds(schedule_.row_rank, IterType::Reduction);
-    kinds.resize(extents_.size(), IterType::Iteration);
+    kinds.resize(schedule_.order.size(), IterType::Iteration);
     TensorView* sum = defineLike(node, {operandFor(node.operands[0], first_pass_[id] - 1)},
-                                 Domain(&fusion_, extents_, kinds));
+                                 Domain(&fusion_, interface_.extents(), kinds));
     recipe_->apply(sum, {true});
     return recipe_->partialSums(sum);
   }
@@ -255,9 +139,9 @@ class Emitter {
   }
 
   TensorView* emitColumnStore(const Segment::Store& store) {
-    in_column_ = true;
+    interface_.setInColumn(true);
     TensorView* output = move("store", false, {operandFor(store.value, 0)}, store.tensor->dtype());
-    in_column_ = false;
+    interface_.setInColumn(false);
     recipe_->applyToColumns(output, /*has_blocks=*/false);
     return output;
   }
@@ -281,7 +165,7 @@ class Emitter {
 
   Operand operandFor(NodeId id, int pass) {
     const Node& node = segment_.nodes[id];
-    if (node.kind == Node::Kind::Scalar) return {.scalar = rename(node.scalar)};
+    if (node.kind == Node::Kind::Scalar) return {.scalar = interface_.rename(node.scalar)};
     if (pass != kAsIndex && (!node.per_element || !recipe_->hasSerialLoop() || schedule_.holds_row))
       pass = 0;
     if (pass != kAsIndex && schedule_.holds_row && isWeight(node)) return heldWeight(id);
@@ -320,7 +204,7 @@ class Emitter {
 
   bool isWeight(const Node& node) const {
     if (node.kind != Node::Kind::Load || !node.per_element || !node.operands.empty() ||
-        !node.valid.empty() || storeOver(node.source) != nullptr)
+        !node.valid.empty() || interface_.storeOver(node.source) != nullptr)
       return false;
     for (size_t axis = 0; axis < segment_.reduced.size(); ++axis) {
       if (!segment_.reduced[axis] && node.address.contains(coordinate(axis))) return false;
@@ -332,13 +216,13 @@ class Emitter {
   Operand heldWeight(NodeId id) {
     TensorView*& weight = tensors_[{id, 0}];
     if (weight == nullptr) {
-      in_column_ = true;
+      interface_.setInColumn(true);
       weight = defineLoad(segment_.nodes[id], 0);
-      in_column_ = false;
+      interface_.setInColumn(false);
       recipe_->applyAlongRow(weight, 0);
     }
     Operand operand{weight};
-    for (size_t axis = schedule_.row_rank; axis < extents_.size(); ++axis)
+    for (size_t axis = schedule_.row_rank; axis < schedule_.order.size(); ++axis)
       operand.map.coordinates.push_back(coordinate(axis));
     return operand;
   }
@@ -383,13 +267,14 @@ class Emitter {
     for (const NodeId operand : node.operands) operands.push_back(operandFor(operand, pass));
     if (node.kind == Node::Kind::Result)
       return operands[0].tensor->definition()->outputs[node.component];
-    for (size_t i = 0; i < node.guards.size(); ++i) operands[i].map.valid = rename(node.guards[i]);
+    for (size_t i = 0; i < node.guards.size(); ++i)
+      operands[i].map.valid = interface_.rename(node.guards[i]);
     if (node.operation == nullptr)
       return move(node.kind == Node::Kind::Cast ? "cast" : "select", node.per_element,
                   std::move(operands), node.dtype);
 
     const bool reduces = node.kind == Node::Kind::Reduce;
-    const std::vector<Expr> sizes = sizesOf(node.per_element || reduces);
+    const std::vector<Expr> sizes = interface_.sizesOf(node.per_element || reduces);
     std::vector<IterType> kinds(sizes.size(), IterType::Iteration);
     if (reduces)
       std::fill(kinds.begin() + static_cast<ptrdiff_t>(schedule_.row_rank), kinds.end(),
@@ -409,9 +294,10 @@ class Emitter {
   }
 
   TensorView* defineLoad(const Node& node, int pass) {
-    TensorView* input = inputFor(node.source, node.dtype);
-    Operand source =
-        storeOver(node.source) != nullptr ? whole(input) : Operand{input, {{rename(node.address)}}};
+    TensorView* input = interface_.inputFor(node.source, node.dtype);
+    Operand source = interface_.storeOver(node.source) != nullptr
+                         ? whole(input)
+                         : Operand{input, {{interface_.rename(node.address)}}};
     if (!node.operands.empty()) {
       // Read in place, an index is seen to be the same in every lane of a vector.
       const Node& index = segment_.nodes[node.operands[0]];
@@ -421,32 +307,27 @@ class Emitter {
           .kind = Operation::Kind::Gather,
           .name = node.operation->name,
           .operands = {operandFor(node.operands[0], is_plain_load ? kAsIndex : pass), source},
-          .gather_extent = rename(node.gather_extent),
-          .domain = Domain(&fusion_, sizesOf(node.per_element), {})};
+          .gather_extent = interface_.rename(node.gather_extent),
+          .domain = Domain(&fusion_, interface_.sizesOf(node.per_element), {})};
       source = whole(fusion_.define(std::move(gather), {node.dtype})->outputs[0]->fold());
     }
     if (node.valid.empty()) return move("load", node.per_element, {source}, node.dtype);
-    source.map.valid = rename(node.valid);
+    source.map.valid = interface_.rename(node.valid);
     return move("load", node.per_element, {source, {}}, node.dtype);
   }
 
   const Segment& segment_;
   const Schedule& schedule_;
-  const Updates& updates_;
   EmittedFusion emitted_;
   Fusion& fusion_;
+  EmittedInterface interface_;
   std::unique_ptr<Recipe> recipe_;
   std::vector<int> first_pass_;
   std::vector<bool> feeds_elements_;
-  Substitution renamed_;
-  std::vector<Expr> extents_;
-  std::unordered_map<size_t, Scalar> parameters_;
-  std::unordered_map<const TensorView*, TensorView*> inputs_;
   std::map<std::pair<NodeId, int>, TensorView*> tensors_;  // by node and pass
   std::unordered_map<NodeId, TensorView*> shared_;
   std::unordered_map<NodeId, TensorView*> partial_sums_;
   std::vector<TensorView*> late_;
-  bool in_column_ = false;  // tensors then have the reduced axes alone
 };
 
 }  // namespace
