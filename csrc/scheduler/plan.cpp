@@ -38,6 +38,12 @@ std::vector<bool> inputsThatShapePlans(const Fusion& fusion, const Signature& si
   return flags;
 }
 
+// Of a node that is kept on chip. Resident blocks fetch loads ahead, and hold what they compute.
+bool liesInShared(const Segment::Node& node, const Schedule& schedule) {
+  if (schedule.rung == Schedule::Rung::Resident) return node.kind == Segment::Node::Kind::Load;
+  return schedule.rung != Schedule::Rung::Registers;
+}
+
 // Turns segments into steps over slots.
 class PlanWriter {
  public:
@@ -79,6 +85,10 @@ class PlanWriter {
       plan_.outputs.push_back(slotOf(output.tensor));
     std::unordered_set<size_t> is_read_later;
     for (const ExecutionPlan::Slot& output : plan_.outputs) is_read_later.insert(output.index);
+    // An overwritten argument's memory goes on to hold an output.
+    for (const Fusion::Output& output : fusion_.outputs()) {
+      if (output.updates != nullptr) is_read_later.insert(slots_.at(output.updates));
+    }
     for (ExecutionPlan::Step& step : std::views::reverse(plan_.steps)) {
       for (const ExecutionPlan::Source& source : step.inputs) {
         const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
@@ -214,6 +224,7 @@ class PlanWriter {
     if (plan_.steps.size() > 1) text += str("  cut: ", planned.why_apart, "\n");
     std::vector<std::string> read;
     std::vector<std::string> kept;
+    std::vector<std::string> shared;
     std::vector<std::string> computed;
     for (size_t id = 0; id < segment.nodes.size(); ++id) {
       const Segment::Node& node = segment.nodes[id];
@@ -226,15 +237,12 @@ class PlanWriter {
         if (std::ranges::count(names, name) == 0) names.push_back(name);
       };
       if (tensor != nullptr) list(node.source != nullptr ? read : computed);
-      if (lowered.schedule.on_chip[id]) list(kept);
+      if (lowered.schedule.on_chip[id]) list(liesInShared(node, lowered.schedule) ? shared : kept);
     }
     if (!read.empty()) text += str("  reads ", join(read), "\n");
     if (!computed.empty()) text += str("  computes in registers ", join(computed), "\n");
-    if (!kept.empty())
-      text +=
-          str("  keeps in ",
-              lowered.schedule.rung == Schedule::Rung::Registers ? "registers " : "shared memory ",
-              join(kept), "\n");
+    if (!kept.empty()) text += str("  keeps in registers ", join(kept), "\n");
+    if (!shared.empty()) text += str("  keeps in shared memory ", join(shared), "\n");
     for (const Segment::Store& store : segment.stores) {
       const auto reason = segmentation_.why_stored.find(store.tensor);
       text +=

@@ -69,6 +69,15 @@ TEST_F(ExternalSteps, AnInputIsOverwrittenOnlyAfterTheCallThatReadsIt) {
   EXPECT_THAT(schedulers(), ElementsAre("pointwise", "external", "pointwise"));
 }
 
+TEST_F(ExternalSteps, AnOverwrittenInputIsNotReleased) {
+  TensorView* x = counting({4});
+  TensorView* updated = add(x, counting({4}));
+  fusion.aliasOutputToInput(updated, x);
+  call(0, updated);
+  ASSERT_THAT(schedulers(), ElementsAre("pointwise", "external"));
+  EXPECT_THAT(plan().steps[0].released, ElementsAre(1));
+}
+
 TEST_F(ExternalSteps, AHandScheduleRefusesThem) {
   fusion.addOutput(neg(call(0, counting({4}))));
   EXPECT_THAT(errorOf([&] { lower(fusion); }), HasSubstr("cannot run the external step 'outside'"));

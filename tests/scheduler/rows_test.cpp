@@ -123,6 +123,14 @@ TEST_F(Rows, ASumDownTheColumnsMayComeFirstAndMeetOtherInputs) {
   EXPECT_THAT(validated({add(columns, randomInput({256})), shifted}), HasSubstr("resident blocks"));
 }
 
+TEST_F(Rows, ResidentBlocksTellWhereEachValueIsKept) {
+  TensorView* x = rows(40, 256, Float)->setLabel("x");
+  TensorView* weights = exp(x)->setLabel("weights");
+  const std::string text = validated({sum(div(weights, sum(weights, {1}, true)), {0})});
+  EXPECT_THAT(text, HasSubstr("keeps in registers " + describe(weights) + "\n"));
+  EXPECT_THAT(text, HasSubstr("keeps in shared memory " + describe(x) + "\n"));
+}
+
 TEST_F(Rows, TooManyColumnsForOneBlockAreSummedApart) {
   TensorView* x = rows(3, 40'000, Float);
   EXPECT_THAT(validated({sum(x, {1}), sum(x, {0})}), HasSubstr("more running totals"));

@@ -175,6 +175,8 @@ TEST_P(Schedulers, TwoHundredRowCountsNeedAtMostThreeKernels) {
   TensorView* x = makeContigTensor(2, BFloat16);
   fusion.addInput(x);
   expectFewKernels(layerNorm(x, 1, nullptr, nullptr).output, 4096);
+  expectFewKernels(softmax(x, 1), 32768);
+  if (target().hasClusters()) expectFewKernels(softmax(x, 1), 131072);
   expectFewKernels(sum(x, {1}), 1000);
   expectFewKernels(tanh(x), 1001);
 }
