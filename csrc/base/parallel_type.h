@@ -15,9 +15,12 @@ enum class ParallelType : uint8_t {
   TIDy,
   TIDz,
   Serial,
-  Unroll,        // a symbolic extent is fixed to the arguments' value, and joins the cache key
-  Unswitch,      // full tiles take a copy of the body that has no guards
-  Vectorize,     // one access for the whole axis, or the schedule is refused
+  Unroll,     // a symbolic extent is fixed to the arguments' value, and joins the cache key
+  Unswitch,   // full tiles take a copy of the body that has no guards
+  Mma,        // the innermost axes of a product, which a warp's tensor cores take at once
+  GroupMma,   // the same for four warps together, on sm_90
+  Bulk,       // the two innermost axes of a copy to shared memory, which sm_90's copy engine makes
+  Vectorize,  // one access for the whole axis, or the schedule is refused
   TryVectorize,  // the widest accesses that can be proven safe, down to single elements
 };
 
@@ -32,11 +35,15 @@ inline constexpr std::array kLaunchTypes = {ParallelType::BIDx, ParallelType::BI
 inline bool isBlock(ParallelType type) { return type <= ParallelType::BIDz; }
 inline bool isLaunch(ParallelType type) { return type <= ParallelType::TIDz; }
 inline bool isThread(ParallelType type) { return isLaunch(type) && !isBlock(type); }
+inline bool isTile(ParallelType type) {
+  return type >= ParallelType::Mma && type <= ParallelType::Bulk;
+}
 inline bool isVector(ParallelType type) { return type >= ParallelType::Vectorize; }
 
 inline std::string toString(ParallelType type) {
-  constexpr std::array kNames = {"BIDx",   "BIDy",   "BIDz",     "TIDx",      "TIDy",        "TIDz",
-                                 "Serial", "Unroll", "Unswitch", "Vectorize", "TryVectorize"};
+  constexpr std::array kNames = {"BIDx",     "BIDy",   "BIDz",      "TIDx",        "TIDy",
+                                 "TIDz",     "Serial", "Unroll",    "Unswitch",    "Mma",
+                                 "GroupMma", "Bulk",   "Vectorize", "TryVectorize"};
   return kNames.at(static_cast<size_t>(type));
 }
 

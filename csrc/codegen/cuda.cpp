@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "codegen/assignment.h"
+#include "codegen/tiles.h"
 
 namespace fusewright {
 namespace {
@@ -48,6 +49,8 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
         {.kind = ParameterKind::Symbol, .dtype = dtype, .symbol = symbol, .name = symbol.name()});
   }
   if (kernel.isCooperative()) parameters.push_back({.kind = ParameterKind::GridBarrier});
+  for (size_t id = 0; id < kernel.tensor_maps.size(); ++id)
+    parameters.push_back({.kind = ParameterKind::TensorMap, .id = id});
   if (has_lookup) parameters.push_back({.kind = ParameterKind::Fault});
   return parameters;
 }
@@ -114,6 +117,8 @@ class KernelPrinter {
       case ParameterKind::Symbol:
         return str(writer_.prelude.typeName(parameter.dtype), " ", parameter.name);
       case ParameterKind::GridBarrier: return "unsigned* arrivals";
+      case ParameterKind::TensorMap:
+        return str("const __grid_constant__ TensorMap map", parameter.id);
       case ParameterKind::Fault: return "unsigned* fault";
     }
     FW_BUG("unknown kind of parameter");
@@ -127,6 +132,7 @@ class KernelPrinter {
     kir::forEachStmt(kernel_.body, [&](const kir::Stmt& stmt) {
       const auto* loop = stmt.as<kir::For>();
       if (loop != nullptr && isLaunch(loop->type)) used.insert(kir::launchIndex(loop->type));
+      if (stmt.as<kir::Mma>() != nullptr) used.insert(kir::launchIndex(ParallelType::TIDx));
       for (const Expr& expr : kir::exprsOf(stmt)) {
         for (const Expr& symbol : symbolsOf(expr)) used.insert(symbol);
       }
@@ -211,6 +217,12 @@ class KernelPrinter {
 
   static void printNode(const kir::Collective& /*collective*/, const kir::Stmt& /*stmt*/) {
     FW_BUG("lowering left a collective unexpanded");
+  }
+
+  template <class Node>
+    requires requires(codegen::TilePrinter tiles, Node node) { tiles.print(node); }
+  void printNode(const Node& node, const kir::Stmt& /*stmt*/) {
+    codegen::TilePrinter(kernel_, writer_, indices_).print(node);
   }
 
   void printNode(const kir::AwaitCopies& wait, const kir::Stmt& /*stmt*/) {

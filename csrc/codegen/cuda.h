@@ -15,7 +15,9 @@ struct CudaParameter {
     Scalar,       // real or bool input number `id`, as a `dtype`
     Symbol,       // the value of the launch-time expression `symbol`, as a `dtype`
     GridBarrier,  // the address of a zeroed 32-bit word
-    Fault,        // likewise; a Lookup that fails leaves its fault's number plus one there
+    TensorMap,    // number `id` of the kernel's, encoded by the driver
+    Fault,  // the address of a zeroed word, where a Lookup that fails leaves its fault's number
+            // plus one
   };
 
   Kind kind;

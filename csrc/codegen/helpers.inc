@@ -172,16 +172,20 @@ __device__ Vector<BFloat16, N> toBFloat16(Vector<float, N> from) {
 // out the instruction.
 FW_HELPER(Shared, R"(
 // A buffer in the shared arena. Its accesses stay in order, whatever types share the bytes.
-template <class T>
+template <class T, unsigned Swizzle = 16>
 struct Shared {
   unsigned address;
+  __device__ unsigned addressOf(unsigned i) const {
+    const unsigned at = address + i * unsigned(sizeof(T));
+    return at ^ (at >> 3 & Swizzle - 16);
+  }
 
   __device__ T operator[](unsigned i) const { return Packed<T>{get<1>(i).words}[0]; }
   __device__ void set(unsigned i, T value) const { set(i, splat<1>(value)); }
 
   template <int N>
   __device__ Vector<T, N> get(unsigned i) const {
-    const unsigned at = address + i * unsigned(sizeof(T));
+    const unsigned at = addressOf(i);
     constexpr int bytes = N * sizeof(T);
     Vector<T, N> v;
     unsigned* w = v.words;
@@ -197,7 +201,7 @@ struct Shared {
   }
   template <int N>
   __device__ void set(unsigned i, Vector<T, N> v) const {
-    const unsigned at = address + i * unsigned(sizeof(T));
+    const unsigned at = addressOf(i);
     constexpr int bytes = N * sizeof(T);
     const unsigned* w = v.words;
     if constexpr (bytes == 1) asm volatile("st.shared.u8 [%0], %1;" :: "r"(at), "r"(w[0]));
@@ -303,9 +307,9 @@ __device__ Vector<T, N> loadUnaligned(const T* at) {
 )", Helper::Packed)
 
 FW_HELPER(CopyAsync, R"(
-template <int N, class T>
-__device__ void copyAsync(Shared<T> to, unsigned i, const T* from) {
-  const unsigned at = to.address + i * unsigned(sizeof(T));
+template <int N, class T, unsigned Swizzle>
+__device__ void copyAsync(Shared<T, Swizzle> to, unsigned i, const T* from) {
+  const unsigned at = to.addressOf(i);
   const size_t source = __cvta_generic_to_global(from);
   if constexpr (N * sizeof(T) == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(at), "l"(source));
   else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(at), "l"(source), "n"(N * sizeof(T)));
@@ -350,3 +354,53 @@ __device__ inline int divideBy(int a, long long inverse) {
 FW_HELPER(RoundToBFloat16, R"(
 __device__ inline float roundToBFloat16(float a) { return __uint_as_float(toBFloat16Pair(0, a)); }
 )", Helper::ToBFloat16)
+
+FW_HELPER(LoadMatrix, R"(
+// Four matrices of 8 x 8 elements. Lane 8q + r gives the address of line r of matrix q.
+template <bool Transposed>
+__device__ uint4 loadMatrices(unsigned at) {
+  uint4 m;
+  if constexpr (Transposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(at));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(at));
+  return m;
+}
+)", Helper::Shared)
+
+FW_HELPER(Descriptor, R"(
+// An operand of wgmma: its start, the bytes between panels of 64 and between groups of 8 lines, and
+// its swizzle.
+template <class T, unsigned Swizzle>
+__device__ unsigned long long describe(Shared<T, Swizzle> buffer, unsigned i, unsigned panel_bytes) {
+  const unsigned low = ((buffer.address & 0x3ffff) >> 4) + i / 8 + (panel_bytes >> 4 << 16);
+  return (unsigned long long)(8 * Swizzle >> 4 | (Swizzle == 128 ? 1u : 2u) << 30) << 32 | low;
+}
+// Keeps the compiler from moving their uses across a fence or a wait.
+template <int N>
+__device__ void pin(unsigned* totals) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+r"(totals[i]) :: "memory");
+}
+)", Helper::Shared)
+
+FW_HELPER(BulkCopy, R"(
+struct __align__(64) TensorMap { unsigned long long words[16]; };
+__device__ inline bool isFirstThread() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
+__device__ inline void setUpMbarriers(unsigned first, int count, unsigned arrivals) {
+  for (int i = 0; i < count && isFirstThread(); ++i)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(first + 8 * i), "r"(arrivals));
+  // The copy engine must see this, and whatever used the stages' bytes before.
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+__device__ inline void copyBox(unsigned to, unsigned bytes, const TensorMap& map, int x, int y, int z, unsigned mbarrier) {
+  if (!isFirstThread()) return;
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(mbarrier), "r"(bytes) : "memory");
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+               :: "r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(mbarrier) : "memory");
+}
+__device__ inline void awaitPhase(unsigned mbarrier, unsigned parity) {
+  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+               :: "r"(mbarrier), "r"(parity) : "memory");
+}
+)", Helper::Shared)

@@ -37,6 +37,9 @@ enum class Helper : uint8_t {
   StoreToBlock,
   FastDivision,
   RoundToBFloat16,
+  LoadMatrix,
+  Descriptor,
+  BulkCopy,
 };
 
 class Prelude {
@@ -46,6 +49,10 @@ class Prelude {
   // The function that applies `opcode` to operands of `type`.
   std::string function(Opcode opcode, DataType type, bool approximate);
 
+  // For a function whose text is made to measure.
+  void define(const std::string& name, std::string text) {
+    functions_.try_emplace(name, std::move(text));
+  }
   std::string text() const;
 
  private:

@@ -83,7 +83,8 @@ void Storage::declareShared() {
     // A buffer with no place is one that nothing accesses; if something does, compilation fails.
     if (!buffer.offset) continue;
     const Code offset = indices_.print(*buffer.offset);
-    writer_.line(str("const Shared<", writer_.prelude.typeName(buffer.dtype), "> ", buffer.name,
+    writer_.line(str("const Shared<", writer_.prelude.typeName(buffer.dtype),
+                     buffer.swizzle > 0 ? str(", ", buffer.swizzle) : "", "> ", buffer.name,
                      "{arena + ",
                      buffer.offset->asConstant() ? offset.text : str("unsigned(", offset.text, ")"),
                      "};", labelComment(buffer)));

@@ -9,6 +9,7 @@
 #include "device_lower/pass/aliasing.h"
 #include "device_lower/pass/annotate.h"
 #include "device_lower/pass/barriers.h"
+#include "device_lower/pass/bulk_copies.h"
 #include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/packed_allocator.h"
@@ -17,6 +18,7 @@
 #include "device_lower/pass/promote_reuse.h"
 #include "device_lower/pass/separate_lanes.h"
 #include "device_lower/pass/stack_allocator.h"
+#include "device_lower/pass/tensor_cores.h"
 #include "device_lower/pass/tidy.h"
 #include "device_lower/pass/unswitch.h"
 #include "device_lower/pass/vectorize.h"
@@ -33,6 +35,8 @@ struct Pass {
 };
 
 constexpr std::array kPasses = {
+    Pass{"tensor_cores", useTensorCores},
+    Pass{"bulk_copies", makeBulkCopies},
     Pass{"separate_lanes", separateLanes},
     Pass{"vectorize", vectorize},
     Pass{"collectives", expandCollectives},

@@ -32,6 +32,7 @@ size_t beforeUnrolledAxes(const Operation& operation) {
   return std::ranges::find_if(loop,
                               [](const IterDomain* axis) {
                                 return axis->getParallelType() == ParallelType::Unroll ||
+                                       isTile(axis->getParallelType()) ||
                                        isVector(axis->getParallelType());
                               }) -
          loop.begin();

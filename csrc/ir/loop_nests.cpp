@@ -100,6 +100,8 @@ std::optional<std::string> LoopNests::match(const Use& use, size_t inline_positi
                        ", which would read elements that this iteration does not compute. ",
                        "Transform both alike (computeAt does), or else");
       }
+      if (isTile(loop(next->loop).type) || isTile(axis->getParallelType()))
+        return problem("would lie within a tile that the hardware takes at once");
       if (isVector(loop(next->loop).type))
         return problem("would lie within the vectorized loop of ", nameOf(use.reader));
       if (matches && !commonType(axis->getParallelType(), loop(next->loop).type)) {

@@ -122,7 +122,7 @@ void parallelizeAllLike(TensorView* reference, const std::vector<TensorView*>& s
     IterDomain* axis = operation.domain.loop()[position];
     const ParallelType type = loop[origin]->getParallelType();
     const bool is_allowed = allowed.empty() || allowed.contains(&operation);
-    if (is_allowed && type != ParallelType::Serial && !isVector(type) &&
+    if (is_allowed && type != ParallelType::Serial && !isVector(type) && !isTile(type) &&
         !isVector(axis->getParallelType())) {
       axis->parallelize(type);
     }

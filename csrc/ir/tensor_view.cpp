@@ -170,6 +170,16 @@ TensorView* TensorView::padStorage(int64_t run, int64_t gap) {
   return this;
 }
 
+TensorView* TensorView::swizzleStorage(int row_bytes) {
+  refuseIf(memory_ != MemoryType::Shared, this,
+           "swizzleStorage is for shared memory, but it is in ", memory_,
+           " memory; call setMemoryType(MemoryType::Shared) first");
+  refuseIf(row_bytes != 64 && row_bytes != 128, this, "cannot swizzle rows of ", row_bytes,
+           " bytes; use 64 or 128");
+  swizzle_ = row_bytes;
+  return this;
+}
+
 TensorView* TensorView::trimStorage() {
   refuseIf(memory_ != MemoryType::Shared, this, "trimStorage is for shared memory, but it is in ",
            memory_, " memory; call setMemoryType(MemoryType::Shared) first");
@@ -318,7 +328,9 @@ std::string toString(const TensorView* tensor) {
       tensor->padding().gap > 0
           ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
           : "",
-      tensor->isTrimmed() ? ", trimmed" : "", tensor->shouldPromoteReuse() ? ", promoted" : "");
+      tensor->isTrimmed() ? ", trimmed" : "",
+      tensor->swizzle() > 0 ? str(", swizzled by ", tensor->swizzle()) : "",
+      tensor->shouldPromoteReuse() ? ", promoted" : "");
 }
 
 }  // namespace fusewright

@@ -61,6 +61,10 @@ class TensorView {
 
   // Leaves a gap of `gap` elements after every `run` in a shared buffer, to avoid bank conflicts.
   TensorView* padStorage(int64_t run, int64_t gap);
+  // Permutes the 16-byte pieces of each row of `row_bytes`, 64 or 128, in a shared buffer, so that
+  // eight rows can be read down a column with no bank conflict.
+  TensorView* swizzleStorage(int row_bytes);
+  int swizzle() const { return swizzle_; }
   // Ends a shared buffer at its last element, rather than where uneven splits round it up to.
   TensorView* trimStorage();
   bool isTrimmed() const { return is_trimmed_; }
@@ -115,6 +119,7 @@ class TensorView {
   std::string memory_note_;
   Padding padding_;
   int64_t stages_ = 0;
+  int swizzle_ = 0;
 
   bool is_trimmed_ = false;
   bool promote_reuse_ = false;

@@ -49,6 +49,8 @@ struct Buffer {
   std::optional<size_t> output;
   bool crosses_blocks = false;  // read by a block other than the one that wrote it
   int64_t stages = 0;           // as TensorView::stages
+  int swizzle = 0;              // as TensorView::swizzle; indices do not show it
+  bool holds_mbarriers = false;
 
   bool is_scratch = false;  // made by lowering, so the user cannot name it
   bool promote_reuse = false;
@@ -58,6 +60,22 @@ struct Buffer {
   Lifetime lifetime;
 
   Expr bytes() const { return elements * sizeOf(dtype); }
+  // Where a byte of a shared buffer really lies.
+  int64_t swizzled(int64_t byte) const {
+    return swizzle == 0 ? byte : byte ^ (byte >> 3 & (swizzle - kMaxVectorBytes));
+  }
+};
+
+// How the copy engine sees an input: element (x, y, z) is at x + y * row_stride + z * 16 bytes, and
+// reads as zero unless x < width and y < height.
+struct TensorMap {
+  BufferId buffer;
+  Expr width;
+  Expr height;
+  Expr row_stride;
+  int64_t box_width;
+  int64_t box_height;
+  int swizzle;
 };
 
 struct Kernel {
@@ -65,6 +83,7 @@ struct Kernel {
   Signature signature;
   std::vector<Buffer> buffers;
   Body body;
+  std::vector<TensorMap> tensor_maps;
 
   // Each at least 1 wherever the assumptions hold.
   PerLaunchType<Expr> launch = {{1, 1, 1, 1, 1, 1}};

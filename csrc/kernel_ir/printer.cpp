@@ -109,6 +109,26 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
         join(collective->buffers, ", ", [&](BufferId id) { return kernel.buffers[id].name; }),
         " across ", join(collective->across));
   }
+  if (const auto* product = stmt.as<Mma>()) {
+    const auto matrix = [&](const Matrix& each) {
+      return str(print(each.origin, kernel), " (", 8 * each.groups.size(), " rows)");
+    };
+    return str(print(product->total, kernel),
+               product->by_warpgroup ? " += async " : " += ", matrix(product->a), " x ",
+               matrix(product->b));
+  }
+  if (const auto* sync = stmt.as<MmaSync>())
+    return sync->in_flight ? str("await all but ", *sync->in_flight, " groups of products")
+                           : "open a group of products";
+  if (const auto* copy = stmt.as<BulkCopy>())
+    return str(print(copy->target, kernel), " = async box of ", kernel.buffers[copy->source].name,
+               " at (", join(copy->at), ")");
+  if (const auto* mbarrier = stmt.as<Mbarrier>()) {
+    return mbarrier->arrivals > 0
+               ? str("set up ", kernel.buffers[mbarrier->at.buffer].name, " for ",
+                     mbarrier->arrivals, " arrivals")
+               : str("await phase ", mbarrier->parity, " of ", print(mbarrier->at, kernel));
+  }
   if (const auto* wait = stmt.as<AwaitCopies>())
     return str("await all but ", wait->in_flight, " groups of copies");
   if (const auto* start = stmt.as<ClusterStart>())

@@ -76,6 +76,22 @@ std::vector<Effect> effectsOf(const Stmt& stmt) {
     for (const Access& target : assignment->targets) effects.push_back({target, true});
   } else if (const auto* shuffle = stmt.as<Shuffle>()) {
     effects = {{shuffle->source, false}, {shuffle->target, true}};
+  } else if (const auto* product = stmt.as<Mma>()) {
+    // The hardware reads 8 lines of 16 bytes at a time. No lane has an element to itself.
+    for (const Matrix* matrix : {&product->a, &product->b}) {
+      effects.push_back(
+          {{matrix->origin.buffer,
+            matrix->origin.index + floorMod(launchIndex(ParallelType::TIDx), 8) * matrix->pitch, 8},
+           false});
+    }
+    effects.insert(effects.end(), {{product->total, false}, {product->total, true}});
+  } else if (const auto* sync = stmt.as<MmaSync>()) {
+    for (const Access& operand : sync->operands) effects.push_back({operand, false});
+    effects.insert(effects.end(), {{sync->total, false}, {sync->total, true}});
+  } else if (const auto* copy = stmt.as<BulkCopy>()) {
+    effects = {{{copy->source}, false}, {copy->target, true}};
+  } else if (const auto* mbarrier = stmt.as<Mbarrier>()) {
+    effects = {{mbarrier->at, mbarrier->arrivals > 0}};
   }
   return effects;
 }
@@ -91,6 +107,13 @@ std::vector<Expr> exprsOf(const Stmt& stmt) {
     addGuard(branch->guard);
   } else if (const auto* shuffle = stmt.as<Shuffle>()) {
     exprs = {shuffle->source.index, shuffle->target.index};
+  } else if (const auto* product = stmt.as<Mma>()) {
+    exprs = {product->total.index, product->a.origin.index, product->b.origin.index};
+  } else if (const auto* copy = stmt.as<BulkCopy>()) {
+    exprs = {copy->target.index, copy->at[0], copy->at[1], copy->at[2],
+             copy->signal.value_or(Access{}).index};
+  } else if (const auto* mbarrier = stmt.as<Mbarrier>()) {
+    exprs = {mbarrier->at.index, mbarrier->parity};
   } else if (const auto* assignment = stmt.as<Assign>()) {
     for (const Lookup& lookup : assignment->lookups) {
       exprs.push_back(lookup.extent);
@@ -173,8 +196,34 @@ void substitute(Body& body, const Substitution& replacements) {
       if (auto* branch = stmt.as<If>())
         branch->guard = fusewright::substitute(branch->guard, replacements);
       if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteExprs(*assignment, replaced);
+      if (auto* copy = stmt.as<BulkCopy>()) {
+        for (Expr& each : copy->at) each = replaced(each);
+        copy->target.index = replaced(copy->target.index);
+        if (copy->signal) copy->signal->index = replaced(copy->signal->index);
+      }
     }
   });
+}
+
+void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite) {
+  forEachBody(body, [&](Body& list) {
+    for (Stmt& stmt : list) {
+      if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteAccesses(*assignment, rewrite);
+      if (auto* copy = stmt.as<BulkCopy>()) copy->target = rewrite(copy->target);
+      if (auto* product = stmt.as<Mma>()) {
+        for (Access* access : {&product->total, &product->a.origin, &product->b.origin})
+          *access = rewrite(*access);
+      }
+    }
+  });
+}
+
+bool needsAllThreads(const Stmt& stmt) {
+  if (const auto* loop = stmt.as<For>()) return std::ranges::any_of(loop->body, needsAllThreads);
+  if (const auto* branch = stmt.as<If>())
+    return std::ranges::any_of(branch->body, needsAllThreads) ||
+           std::ranges::any_of(branch->otherwise, needsAllThreads);
+  return stmt.as<Assign>() == nullptr && stmt.as<Allocate>() == nullptr;
 }
 
 void number(Body& body) {

@@ -1,7 +1,9 @@
 // The statements of a kernel. Every thread of the launch runs the same list.
 #pragma once
 
+#include <array>
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -85,6 +87,58 @@ struct AwaitCopies {
   int64_t in_flight = 0;
 };
 
+// An operand of Mma, in shared memory: groups of 8 rows, each of 16 elements along k.
+struct Matrix {
+  Access origin;                // the same throughout a warp
+  std::vector<int64_t> groups;  // in elements from the origin
+  bool is_along_k;              // else the rows of a group are neighbours in memory
+  int64_t pitch;                // from one row to the next, or else from one k to the next
+
+  int64_t offsetOf(size_t group, int64_t row, int64_t k) const {
+    return groups[group] + (is_along_k ? row * pitch + k : k * pitch + row);
+  }
+};
+
+// A warp adds the product of `a` and the transpose of `b` to its registers `total`. Lane 4g + t has
+// row g of group 2i + h of `a` times row 2t + e of group j of `b` in element 4(i * J + j) + 2h + e,
+// where `b` has J groups.
+//
+// With `by_warpgroup`, four warps do so together and asynchronously, between two MmaSync. Then `a`
+// has two groups, and its origin is that of the first warp: warp w starts `warp_stride * w` on.
+struct Mma {
+  Access total;
+  Matrix a;
+  Matrix b;
+  bool by_warpgroup = false;
+  int64_t warp_stride = 0;
+};
+
+// Opens a group of Mma by warpgroup; or, with `in_flight`, closes it and waits until no more than
+// that many are incomplete. It stands for their accesses, which last until then.
+struct MmaSync {
+  std::optional<int64_t> in_flight;
+  Access total;
+  std::vector<Access> operands;
+};
+
+// One thread has the copy engine bring a box from `at` in tensor map number `map` to `target`, and
+// arrives at the mbarrier `signal`, which then waits for those bytes too.
+struct BulkCopy {
+  Access target;
+  size_t map;
+  BufferId source;
+  std::array<Expr, 3> at;
+  std::optional<Access> signal;
+};
+
+// With `arrivals`, one thread sets up each mbarrier in the buffer to expect so many. Otherwise all
+// wait for the phase of this `parity` to end, and may then read what its copies wrote.
+struct Mbarrier {
+  Access at;
+  int64_t arrivals = 0;
+  Expr parity;
+};
+
 // A block's shared memory exists only once it has started. Every thread arrives, and later waits
 // until all of its cluster have. It orders no accesses.
 struct ClusterStart {
@@ -106,7 +160,8 @@ struct Sync {
 };
 
 struct Stmt {
-  std::variant<For, If, Allocate, Assign, Shuffle, Collective, AwaitCopies, ClusterStart, Sync>
+  std::variant<For, If, Allocate, Assign, Shuffle, Collective, AwaitCopies, ClusterStart, Mma,
+               MmaSync, BulkCopy, Mbarrier, Sync>
       node;
   // The place in program order that lifetimes refer to. A loop's end has one of its own. Passes
   // after memory planning keep both, so copies of a statement share them.
@@ -151,8 +206,14 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit);
 // Whether the statement, or one within it, has an effect that `matches`.
 bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches);
 
-// In every guard and assignment.
+// In every guard, assignment and bulk copy.
 void substitute(Body& body, const Substitution& replacements);
+
+// Each access of each statement.
+void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite);
+
+// Whether the statement, or one within it, must be reached by every thread of a warp or a block.
+bool needsAllThreads(const Stmt& stmt);
 
 // Sets every position.
 void number(Body& body);

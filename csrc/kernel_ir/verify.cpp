@@ -21,10 +21,7 @@ class Verifier {
         if (!holds) FW_BUG(rule, ", in `", toString(stmt, kernel_), "`");
       };
       require(stmt.as<Collective>() == nullptr, "a collective was not expanded");
-      require(!is_divergent ||
-                  (stmt.as<Sync>() == nullptr && stmt.as<Shuffle>() == nullptr &&
-                   stmt.as<AwaitCopies>() == nullptr && stmt.as<ClusterStart>() == nullptr),
-              "not every thread gets here");
+      require(!is_divergent || !needsAllThreads(stmt), "not every thread gets here");
       if (const auto* assignment = stmt.as<Assign>()) {
         for (const Lookup& lookup : assignment->lookups) indices_.push_back(lookup.symbol);
         require(std::ranges::equal(assignment->targets, assignment->values,
@@ -73,6 +70,8 @@ void verify(const Kernel& kernel) {
     FW_ASSERT(buffer.memory != MemoryType::Shared || buffer.offset, buffer.name, " has no offset");
     FW_ASSERT(buffer.memory != MemoryType::Local || buffer.elements.asConstant(), buffer.name,
               " has no constant size");
+    FW_ASSERT(buffer.swizzle == 0 || floorMod(buffer.offset.value_or(0), 8 * buffer.swizzle) == 0,
+              buffer.name, " is swizzled, but not aligned");
     FW_ASSERT(!buffer.alias || !kernel.buffers[*buffer.alias].alias, buffer.name,
               " is the guest of a guest");
   }

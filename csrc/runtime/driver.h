@@ -48,6 +48,7 @@ struct Driver {
   FW_IMPORT(cuFuncGetAttribute);
   FW_IMPORT(cuFuncSetAttribute);
   FW_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  FW_IMPORT(cuTensorMapEncodeTiled);
   FW_IMPORT(cuLaunchKernel);
   FW_IMPORT(cuLaunchCooperativeKernel);
 };

@@ -32,6 +32,8 @@ Launcher::Launcher(const kir::Kernel& kernel, const CudaSource& source, const Mo
   for (const CudaParameter& parameter : source.parameters) {
     parameters_.push_back(bind(parameter, bindings));
   }
+  for (const kir::TensorMap& map : kernel.tensor_maps)
+    tensor_maps_.emplace_back(kernel, map, bindings);
   if (!kernel.faults.empty()) deferred_fault_word_ = faultWordFor(gpu_, kernel.faults);
 }
 
@@ -56,6 +58,7 @@ Launcher::Parameter Launcher::bind(const CudaParameter& parameter, const Binding
       }
       return {Fixed, evaluate(parameter.symbol, bindings)};
     case CudaParameter::Kind::GridBarrier: return {BarrierWord};
+    case CudaParameter::Kind::TensorMap: return {TensorMap, static_cast<int64_t>(parameter.id)};
     case CudaParameter::Kind::Fault: return {FaultWord};
   }
   FW_BUG("unknown kind of parameter");
@@ -78,6 +81,7 @@ void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* c
   absl::FixedArray<uint64_t, 64> values(parameters_.size(), 0);
   absl::FixedArray<void*, 64> pointers(parameters_.size());
   CUdeviceptr fault_word = 0;
+  std::vector<CUtensorMap> maps(tensor_maps_.size());
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const auto& [source, value, dtype] = parameters_[i];
     pointers[i] = &values[i];
@@ -87,6 +91,10 @@ void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* c
       case InputScalar: storeNumber(&values[i], dtype, inputs[value]->number()); break;
       case OutputData: values[i] = deviceAddress(outputs[value]); break;
       case Scratch: values[i] = take(value); break;
+      case TensorMap:
+        maps[value] = tensor_maps_[value].encode(inputs);
+        pointers[i] = &maps[value];
+        break;
       case BarrierWord:
         values[i] = barrierWordOf(queue);
         if (values[i] == 0) values[i] = takeZeroedWord();

@@ -9,6 +9,7 @@
 #include "runtime/device_memory.h"
 #include "runtime/module.h"
 #include "runtime/run_options.h"
+#include "runtime/tensor_map.h"
 
 namespace fusewright::runtime {
 
@@ -33,6 +34,8 @@ class Launcher {
       Scratch,  // `value` bytes
       BarrierWord,
       FaultWord,
+      TensorMap,  // number `value`
+
     };
 
     Source source;
@@ -50,6 +53,7 @@ class Launcher {
   kir::LaunchConfig config_;
   bool cooperative_;
   std::vector<Parameter> parameters_;
+  std::vector<TensorMapEncoder> tensor_maps_;
   CUdeviceptr deferred_fault_word_ = 0;
 };
 

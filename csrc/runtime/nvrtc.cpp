@@ -94,9 +94,13 @@ const Nvrtc& nvrtc() {
   return *instance;
 }
 
-std::vector<std::string> optionsFor(int architecture, int64_t max_registers) {
-  std::vector<std::string> options = {str("--gpu-architecture=sm_", architecture), "--std=c++17",
-                                      "--fmad=false", "--ptxas-options=-v"};
+std::vector<std::string> optionsFor(const std::string& source, int architecture,
+                                    int64_t max_registers) {
+  // Such code runs on that architecture alone.
+  const bool is_specific = source.find("wgmma.") != std::string::npos && architecture == 90;
+  std::vector<std::string> options = {
+      str("--gpu-architecture=sm_", architecture, is_specific ? "a" : ""), "--std=c++17",
+      "--fmad=false", "--ptxas-options=-v"};
   if (max_registers > 0) options.push_back(str("--maxrregcount=", max_registers));
   // A hit in NVRTC's own cache would come without the report of registers.
   if (std::pair(nvrtc().major, nvrtc().minor) >= std::pair(12, 9)) {
@@ -164,7 +168,7 @@ int64_t reported(const std::string& log, std::string_view unit) {
 
 CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_registers) {
   static auto* const cache = new runtime::DiskCache(runtime::kernelCacheFolder(), kCacheBytes);
-  const std::vector<std::string> options = optionsFor(architecture, max_registers);
+  const std::vector<std::string> options = optionsFor(source, architecture, max_registers);
   const std::string key = str("NVRTC ", nvrtc().version(), " ", options, "\n", source);
   std::optional<std::string> entry = cache->find(key);  // the log, a zero byte, the cubin
   if (!entry) {
@@ -185,7 +189,7 @@ void addNvrtcFolder(const std::string& folder) {
 }
 
 std::string compileToPtx(const std::string& source, int architecture) {
-  return Program(source, optionsFor(architecture, 0)).ptx();
+  return Program(source, optionsFor(source, architecture, 0)).ptx();
 }
 
 }  // namespace fusewright

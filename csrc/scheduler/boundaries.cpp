@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "ops/matmul.h"
 #include "scheduler/cost_model.h"
 
 namespace fusewright {
@@ -44,8 +45,12 @@ class BoundaryFinder {
           !expansions_[operation->operands[1].tensor->id()].is_gatherable) {
         cut(operation->operands[1].tensor, str(operation->outputs[0]->name(), " gathers from it"));
       }
+      if (const Operation* multiplication = multiplicationOf(*operation))
+        cutFactors(*multiplication);
       Expansion expansion = expand(*operation);
-      while (isTooLarge(expansion) && cutLargestOperand(*operation, expansion))
+      // A product's terms are never expanded, and must never be stored.
+      const bool is_product = multiplicationOf(*operation) != nullptr;
+      while (!is_product && isTooLarge(expansion) && cutLargestOperand(*operation, expansion))
         expansion = expand(*operation);
       const bool is_source = operation->kind == Operation::Kind::Reduce;
       for (const TensorView* output : operation->outputs) {
@@ -65,6 +70,23 @@ class BoundaryFinder {
   void cut(const TensorView* tensor, std::string reason) {
     boundaries_.emplace(tensor, std::move(reason));
     expansions_[tensor->id()] = stored(tensor);
+  }
+
+  // Tiles are copied straight from memory, so only views can be fused ahead of a product.
+  void cutFactors(const Operation& multiplication) {
+    for (const Operand& operand : multiplication.operands) {
+      const TensorView* tensor = operand.tensor;
+      while (!tensor->isGiven() && !boundaries_.contains(tensor) && isView(*tensor->definition()))
+        tensor = tensor->definition()->operands[0].tensor;
+      if (!tensor->isGiven()) cut(tensor, "a matrix product reads it");
+    }
+  }
+
+  static bool isView(const Operation& operation) {
+    if (operation.kind != Operation::Kind::Move || operation.operands.size() != 1) return false;
+    const Operand& source = operation.operands[0];
+    return source.tensor != nullptr && source.tensor->dtype() == operation.outputs[0]->dtype() &&
+           source.map.valid.empty();
   }
 
   bool cutLargestOperand(const Operation& operation, const Expansion& whole) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "scheduler/product_schedules.h"
 #include "scheduler/traffic.h"
 
 namespace fusewright {
@@ -80,6 +81,8 @@ double bytesPerInstruction(const Target& target) {
 
 double estimateTime(const Situation& situation, const Segment& segment, const Schedule& schedule,
                     const Footprint& footprint, const Target& target) {
+  if (schedule.kind == Schedule::Kind::Product)
+    return estimateProductTime(situation, segment, schedule, footprint.shared_bytes, target);
   double rows = 1;
   double elements = 1;
   for (size_t axis = 0; axis < segment.extents.size(); ++axis) {

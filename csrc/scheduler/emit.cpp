@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ops/define.h"
 #include "scheduler/emitted_interface.h"
+#include "scheduler/emitted_product.h"
 #include "scheduler/recipes.h"
 #include "scheduler/traffic.h"
 
@@ -36,7 +37,9 @@ class Emitter {
     recipe_ = std::make_unique<Recipe>(schedule, blocks_expr, interface_.rowStart(situation));
     if (schedule.is_cluster) fusion_.setCluster(ParallelType::BIDy);
     for (const Node& node : segment.nodes) {
-      if (!node.per_element && node.kind != Node::Kind::Reduce) continue;
+      if ((!node.per_element && node.kind != Node::Kind::Reduce) ||
+          node.kind == Node::Kind::Product)
+        continue;
       for (const NodeId operand : node.operands) feeds_elements_[operand] = true;
     }
   }
@@ -47,7 +50,7 @@ class Emitter {
          ++id) {
       const Node& node = segment_.nodes[id];
       if (node.kind == Node::Kind::Load && !node.per_element && !node.per_column &&
-          node.operands.empty())
+          !node.is_factor && node.operands.empty())
         operandFor(id, 0);
     }
     // Copies that stand together share their wait, and reductions their barrier.
@@ -90,6 +93,10 @@ class Emitter {
  private:
   static constexpr int kAsIndex = -1;  // in the place of a pass: wanted folded, as a gather's index
 
+  bool isProduct() const { return schedule_.kind == Schedule::Kind::Product; }
+  // Then all that a row needs lies within one serial loop.
+  bool loopsOverRows() const { return isResident() || isProduct(); }
+
   bool isResident() const { return schedule_.rung == Schedule::Rung::Resident; }
 
   bool isInShared(NodeId id) const {
@@ -110,7 +117,7 @@ class Emitter {
     if (isResident() && per_element && !schedule_.holds_row) {
       // A vector at a time, since the sums down the columns take most of the registers.
       Recipe::inlineInUnrolledLoop(tensor);
-    } else if (per_element || isResident()) {
+    } else if (per_element || loopsOverRows()) {
       recipe_->inlineInSerialLoop(tensor);
     }
     return tensor;
@@ -166,7 +173,8 @@ class Emitter {
   Operand operandFor(NodeId id, int pass) {
     const Node& node = segment_.nodes[id];
     if (node.kind == Node::Kind::Scalar) return {.scalar = interface_.rename(node.scalar)};
-    if (pass != kAsIndex && (!node.per_element || !recipe_->hasSerialLoop() || schedule_.holds_row))
+    if (pass != kAsIndex &&
+        (!node.per_element || !recipe_->hasSerialLoop() || schedule_.holds_row || isProduct()))
       pass = 0;
     if (pass != kAsIndex && schedule_.holds_row && isWeight(node)) return heldWeight(id);
     if (const auto known = tensors_.find({id, pass}); known != tensors_.end())
@@ -174,6 +182,10 @@ class Emitter {
     TensorView* tensor = nullptr;
     if (node.per_column) {
       tensor = node.kind == Node::Kind::Reduce ? columnTotal(id) : define(id, pass)->fold();
+    } else if (node.kind == Node::Kind::Product) {
+      tensor = move("widen", node.per_element,
+                    {whole(stage(defineProduct(interface_, segment_, schedule_, node), node.per_element, true))}, node.dtype)
+                   ->fold();
     } else if (isInShared(id)) {
       tensor = stage(move("reload", true, {whole(keptInShared(id))}, node.dtype), true, true);
     } else {
@@ -233,7 +245,7 @@ class Emitter {
     if (node.kind == Node::Kind::Result) return tensor;
     if (node.kind == Node::Kind::Reduce) {
       recipe_->apply(tensor, {true});
-      if (isResident()) recipe_->inlineInSerialLoop(tensor);
+      if (loopsOverRows()) recipe_->inlineInSerialLoop(tensor);
     } else if (schedule_.kind == Schedule::Kind::Transpose && schedule_.on_chip[id]) {
       recipe_->apply(tensor->setMemoryType(MemoryType::Shared),
                      {false, /*moves_vectors=*/true, /*is_tile=*/true});
@@ -247,7 +259,7 @@ class Emitter {
     } else if (pass != kAsIndex &&
                (schedule_.on_chip[id] || (!node.per_element && feeds_elements_[id]))) {
       recipe_->apply(tensor, {node.per_element});
-      if (isResident()) recipe_->inlineInSerialLoop(tensor);
+      if (loopsOverRows()) recipe_->inlineInSerialLoop(tensor);
     } else {
       tensor->fold();
     }

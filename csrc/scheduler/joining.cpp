@@ -60,6 +60,7 @@ std::vector<Group> absorbed(const Situation& situation, Group main, const Group&
     if (!fits(situation, main, member)) return {};
     main.stored.push_back(std::move(member));
   }
+  if (other.product != nullptr) main.product = other.product;
   return {main};
 }
 
@@ -86,6 +87,7 @@ std::vector<Group> withReduction(const Situation& situation, const Group& host,
 }  // namespace
 
 std::vector<Group> joined(const Situation& situation, const Group& host, const Group& guest) {
+  if (guest.product != nullptr) return {};
   if (!guest.reductions.empty()) return withReduction(situation, host, guest);
   const TensorView* tensor = guest.stored[0].tensor;
   std::vector<Group::Member> members = {{tensor, true}, {tensor, false}};

@@ -87,18 +87,28 @@ LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment&
 std::pair<Candidate, double> KernelLibrary::choose(const Situation& situation,
                                                    const Segment& segment) {
   std::vector<std::pair<Candidate, double>> timed;
+  bool suits_hopper = true;
   for (Candidate& candidate : candidateSchedules(situation, segment, target())) {
     const Schedule& schedule = candidate.schedule;
     double time = 0;
+    if (schedule.tiles.on_hopper && !suits_hopper) continue;
     if (schedule.rung == Schedule::Rung::Shared || schedule.stages > 0) {
-      const LoweredSegment lowered = lowerAs(situation, segment, candidate, {});
-      if (lowered.shared_bytes > target().shared_bytes_per_block) continue;
-      time = lowered.time;
+      try {
+        const LoweredSegment lowered = lowerAs(situation, segment, candidate, {});
+        if (lowered.shared_bytes > target().shared_bytes_per_block) continue;
+        time = lowered.time;
+      } catch (const ScheduleError&) {
+        // Lowering is the judge of which layouts the copy engine can take.
+        if (!schedule.tiles.on_hopper) throw;
+        suits_hopper = false;
+        continue;
+      }
     } else {
       time = estimateTime(situation, candidate.rewritten ? *candidate.rewritten : segment, schedule,
                           {}, target());
     }
-    if (schedule.rung == Schedule::Rung::Resident) return {std::move(candidate), time};
+    if (schedule.rung == Schedule::Rung::Resident || schedule.kind == Schedule::Kind::Product)
+      return {std::move(candidate), time};
 
     timed.emplace_back(std::move(candidate), time);
   }

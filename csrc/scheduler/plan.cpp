@@ -145,8 +145,8 @@ class PlanWriter {
           last_reader_.contains(input) && isAfter(last_reader_.at(input), &segment);
       if (!is_read_later && std::ranges::all_of(segment.nodes, [&](const Segment::Node& node) {
             return node.source != input ||
-                   (!node.per_column && node.address == addressOf(store) && node.operands.empty() &&
-                    node.per_element == store.per_element);
+                   (!node.per_column && !node.is_factor && node.address == addressOf(store) &&
+                    node.operands.empty() && node.per_element == store.per_element);
           })) {
         in_place[store.tensor] = input;
       }

@@ -1,5 +1,6 @@
 #include "scheduler/recipes.h"
 #include "ops/movement.h"
+#include "scheduler/loops.h"
 
 #include <algorithm>
 #include <numeric>
@@ -15,54 +16,16 @@ bool isSerial(const IterDomain* axis) {
          axis->getParallelType() == ParallelType::Unswitch;
 }
 
-// Merges `count` axes from `first` on; with none, there is no axis.
-IterDomain* mergeRun(TensorView* tensor, size_t first, size_t count) {
-  if (count == 0) return nullptr;
-  for (size_t i = 1; i < count; ++i) tensor->merge(static_cast<int64_t>(first));
-  return tensor->axis(static_cast<int64_t>(first));
+void scheduleAfterProduct(TensorView* tensor, const Role& role, const Schedule& schedule,
+                          ParallelType lane_type) {
+  const bool has_columns = role.per_element || !schedule.tiles.spans_rows;
+  const size_t batch_axes = schedule.order.size() - schedule.row_axes - schedule.column_axes;
+  const size_t first = mergeRun(tensor, 0, batch_axes) != nullptr ? 1 : 0;
+  mergeRun(tensor, first, schedule.row_axes);
+  if (has_columns) mergeRun(tensor, first + 1, schedule.column_axes);
+  scheduleEpilogue(tensor, schedule.tiles, has_columns);
+  if (has_columns) tensor->axis(-1)->parallelize(lane_type);
 }
-
-// Collects loop axes with their bindings, to be put in order at the end.
-class Loops {
- public:
-  explicit Loops(TensorView* tensor) : tensor_(tensor) {}
-
-  // Splits `factor` elements off the inside of `axis`, which becomes the rest.
-  IterDomain* peel(IterDomain*& axis, const Expr& factor,
-                   const std::optional<Expr>& start = std::nullopt) {
-    if (axis == nullptr || factor == 1) return nullptr;
-    const int64_t position = positionOf(axis);
-    start ? tensor_->splitAligned(position, factor.offset(), *start)
-          : tensor_->split(position, factor);
-    axis = tensor_->axis(position);
-    return tensor_->axis(position + 1);
-  }
-
-  IterDomain* merge(IterDomain* outer, IterDomain* inner) {
-    if (outer == nullptr) return inner;
-    const int64_t position = positionOf(outer) - (positionOf(inner) < positionOf(outer) ? 1 : 0);
-    tensor_->merge(positionOf(outer), positionOf(inner));
-    return tensor_->axis(position);
-  }
-
-  void arrange(std::initializer_list<std::pair<IterDomain*, ParallelType>> loops) {
-    std::unordered_map<int64_t, int64_t> old_to_new;
-    for (const auto& [axis, type] : loops) {
-      if (axis == nullptr) continue;
-      old_to_new.emplace(positionOf(axis), old_to_new.size());
-      axis->parallelize(type);
-    }
-    tensor_->reorder(old_to_new);
-  }
-
- private:
-  int64_t positionOf(const IterDomain* axis) const {
-    const Axes& loop = tensor_->domain().loop();
-    return std::ranges::find(loop, axis) - loop.begin();
-  }
-
-  TensorView* tensor_;
-};
 
 void scheduleTranspose(TensorView* tensor, const Role& role, const Schedule& schedule,
                        ParallelType lane_type) {
@@ -91,13 +54,15 @@ void scheduleTranspose(TensorView* tensor, const Role& role, const Schedule& sch
 }  // namespace
 
 bool Recipe::hasSerialLoop() const {
-  return (schedule_.kind == Kind::Inner || schedule_.kind == Kind::Outer) &&
+  return schedule_.kind != Kind::Pointwise && schedule_.kind != Kind::Transpose &&
          schedule_.rung != Schedule::Rung::Registers;
 }
 
 void Recipe::apply(TensorView* tensor, const Role& role) const {
   using enum ParallelType;
   const ParallelType lane_type = role.moves_vectors ? TryVectorize : Unroll;
+  if (schedule_.kind == Kind::Product)
+    return scheduleAfterProduct(tensor, role, schedule_, lane_type);
   if (schedule_.kind == Kind::Transpose)
     return scheduleTranspose(tensor, role, schedule_, lane_type);
   Loops loops(tensor);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "scheduler/one_pass.h"
 #include "scheduler/pointwise_schedules.h"
+#include "scheduler/product_schedules.h"
 #include "scheduler/resident_schedules.h"
 #include "scheduler/row_schedules.h"
 
@@ -49,6 +50,11 @@ std::string toString(const Schedule& schedule) {
   constexpr std::array kRungs = {
       " reduction", " normalization, row in registers", " normalization, row in shared memory",
       " normalization, row read again", " and outer reduction, resident blocks"};
+  if (schedule.kind == Schedule::Kind::Product) {
+    const MatmulTiles& tiles = schedule.tiles;
+    return str("matmul, tiles of ", tiles.m, " x ", tiles.n, " x ", tiles.k,
+               tiles.on_hopper ? " by wgmma" : " by mma.sync");
+  }
   if (schedule.rung == Schedule::Rung::NoReduction) return "pointwise, a row at a time";
   const bool reduces =
       schedule.kind == Schedule::Kind::Inner || schedule.kind == Schedule::Kind::Outer;
@@ -61,6 +67,7 @@ std::string toString(const Schedule& schedule) {
 
 std::vector<Candidate> candidateSchedules(const Situation& situation, const Segment& segment,
                                           const Target& target) {
+  if (productOf(segment) != nullptr) return scheduleProduct(situation, segment, target);
   const Survey survey(situation, segment, target);
   if (!survey.hasRows()) return {schedulePointwise(situation, survey)};
   if (survey.base.rung != Schedule::Rung::Resident) return ladderFor(situation, survey);

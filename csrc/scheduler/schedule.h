@@ -9,6 +9,7 @@
 #include "base/target.h"
 #include "scheduler/segment.h"
 #include "scheduler/situation.h"
+#include "scheduler/tiled_matmul.h"
 #include "scheduler/traffic.h"
 
 namespace fusewright {
@@ -19,6 +20,8 @@ struct Schedule {
     Transpose,  // some loads run across the stores, and go through shared tiles
     Inner,      // the axis that is innermost in memory is reduced
     Outer,      // it is not
+    Product,    // a matrix product on tensor cores, and what follows from it
+
   };
   // Where values stay that are needed both before and after a reduction.
   enum class Rung : uint8_t {
@@ -62,6 +65,11 @@ struct Schedule {
     return (blocks_per_row > 1 && !is_cluster) || rung == Rung::Resident;
   }
 
+  // Product: the last axes are its columns, those before them its rows, and the rest its batch.
+  MatmulTiles tiles;
+  size_t column_axes = 0;
+  size_t row_axes = 0;
+
   // Transpose: the last axes run along the stores, and those before them along the tiled loads.
   size_t store_axes = 0;
   size_t load_axes = 0;
@@ -82,7 +90,8 @@ struct Candidate {
 };
 
 // The ladder, best rung first. The last needs no more than any GPU has. It is empty only for a
-// segment with more sums down its columns than a block can hold.
+// segment with more sums down its columns than a block can hold, or with a reduction that spans a
+// product's tiles.
 std::vector<Candidate> candidateSchedules(const Situation& situation, const Segment& segment,
                                           const Target& target);
 

@@ -19,10 +19,11 @@ struct Segment {
       Load,    // zero where not `valid`; with an operand, a gather at that index
       Scalar,  // `scalar`
       Cast,
-      Select,  // the first operand whose guard holds, or else the last
-      Apply,   // the pointwise `operation`
-      Reduce,  // the reduction `operation`, and its first result
-      Result,  // result number `component` of the operand, a Reduce
+      Select,   // the first operand whose guard holds, or else the last
+      Apply,    // the pointwise `operation`
+      Reduce,   // the reduction `operation`, and its first result
+      Product,  // the sum of its two operands' products, over `depth` values of one more coordinate
+      Result,   // result number `component` of the operand, a Reduce
     };
 
     Kind kind;
@@ -31,6 +32,7 @@ struct Segment {
     bool per_element = false;  // varies within a row
     // A reduction across the rows, or what follows from one. Nothing else reads such a node.
     bool per_column = false;
+    bool is_factor = false;  // a load that only a Product reads
 
     const TensorView* source = nullptr;
     Expr address;  // in elements
@@ -39,6 +41,7 @@ struct Segment {
     std::vector<Guard> guards;
     const Operation* operation = nullptr;  // also a gather's
     Expr gather_extent;
+    Expr depth;
     size_t component = 0;
     bool approximate = false;
   };

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "ops/define.h"
+#include "ops/matmul.h"
 #include "symbolic/facts.h"
 
 namespace fusewright {
@@ -209,7 +210,9 @@ class Builder {
     }
     const Operation& operation = *tensor->definition();
     NodeId node = 0;
-    if (operation.kind == Operation::Kind::Reduce) {
+    if (multiplicationOf(operation) != nullptr) {
+      node = product(operation, place);
+    } else if (operation.kind == Operation::Kind::Reduce) {
       node = resultOf(tensor, place);
     } else if (operation.kind == Operation::Kind::Move) {
       node = move(operation, place);
@@ -234,6 +237,35 @@ class Builder {
       }
     }
     return node;
+  }
+
+  NodeId product(const Operation& operation, const Place& place) {
+    const std::vector<Expr> own =
+        placeOf(situation_.sizesOf(operation.outputs[0]), {.per_element = true});
+    if (&operation != group_.product || in_column_ ||
+        place != Place{.coordinates = own, .is_in_empty_row = place.is_in_empty_row})
+      return fail();
+    const Operation& multiplication = *multiplicationOf(operation);
+    Node node{.kind = Node::Kind::Product,
+              .dtype = DataType::Float,
+              .per_element = hasRows(),
+              .operation = &operation,
+              .depth = situation_.sizesOf(multiplication.outputs[0]).back()};
+    Place term{own};
+    term.coordinates.push_back(coordinate(group_.extents.size()));
+    for (const Operand& operand : multiplication.operands) {
+      // Its own builder keeps the load apart from any that the epilogue makes.
+      Builder apart(situation_, group_, provision_);
+      apart.facts_.bound(term.coordinates.back(), node.depth);
+      const NodeId id = apart.obtain(operand, term);
+      Node load = apart.segment_.nodes[id];
+      if (apart.has_failed_ || load.kind != Node::Kind::Load) return fail();
+      load.is_factor = true;
+      load.per_element = false;
+      segment_.nodes.push_back(std::move(load));
+      node.operands.push_back(segment_.nodes.size() - 1);
+    }
+    return add(std::move(node));
   }
 
   NodeId gather(const Operation& operation, const Place& place) {

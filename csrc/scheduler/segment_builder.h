@@ -22,6 +22,7 @@ struct Group {
   std::vector<bool> reduced;
   std::vector<const Operation*> reductions;
   std::vector<Member> stored;
+  const Operation* product = nullptr;               // a matrix product that spans the space
   std::vector<const Operation*> column_reductions;  // over the axes that are not `reduced`
 };
 

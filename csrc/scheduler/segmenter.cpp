@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ops/matmul.h"
 #include "scheduler/cost_model.h"
 #include "scheduler/joining.h"
 #include "scheduler/segment_builder.h"
@@ -50,6 +51,7 @@ class Segmenter {
 
   Segmentation run() {
     const std::vector<Operation*> operations = situation_.fusion().operations();
+    markRoundedProducts(operations);
     for (const Operation* operation : operations) {
       if (!operation->external_id) continue;
       for (const Operand& input : operation->operands)
@@ -80,6 +82,25 @@ class Segmenter {
     size_t kernel;
     bool per_element;
   };
+
+  // A later kernel should read a product as it was rounded, rather than its float sums.
+  void markRoundedProducts(const std::vector<Operation*>& operations) {
+    std::unordered_set<const TensorView*> unrounded;
+    for (const Operation* operation : operations) {
+      const TensorView* result = operation->outputs[0];
+      const bool follows =
+          operation->kind != Operation::Kind::Reduce && !result->isGiven() &&
+          std::ranges::any_of(operation->operands, [&](const Operand& each) {
+            return unrounded.contains(each.tensor) &&
+                   situation_.elementsOf(each.tensor) == situation_.elementsOf(result);
+          });
+      if (follows && isHalfType(result->dtype())) {
+        why_stored_.emplace(result, "a matrix product is computed only once");
+      } else if (follows || multiplicationOf(*operation) != nullptr) {
+        unrounded.insert(result);
+      }
+    }
+  }
 
   bool isStored(const TensorView* tensor) const {
     return tensor->isGiven() || outputs_.contains(tensor) || why_stored_.contains(tensor);
@@ -137,6 +158,13 @@ class Segmenter {
 
   Group groupOf(const Operation& operation) const {
     Group group;
+    if (multiplicationOf(operation) != nullptr) {
+      group.extents = withoutOnes(situation_.sizesOf(operation.outputs[0]));
+      group.reduced.resize(group.extents.size());
+      group.stored = {{operation.outputs[0], true}};
+      group.product = &operation;
+      return group;
+    }
     for (const IterDomain* axis : operation.domain.root()) {
       const Expr extent = situation_.specialize(axis->extent());
       if (extent == 1) continue;
@@ -177,7 +205,7 @@ class Segmenter {
   // Such work takes less time than a launch, so it joins its like even if they share no data.
   bool isSmall(const Group& group) const {
     constexpr int64_t kMostElements = int64_t{1} << 16;
-    return group.reductions.empty() &&
+    return group.reductions.empty() && group.product == nullptr &&
            situation_.valueOf(productOf(group.extents)) <= kMostElements;
   }
 
@@ -210,7 +238,9 @@ class Segmenter {
         const double time = timeOf(index, *group, built->segment);
         const double apart = kernels_[index].time + own_time;
         if (std::isinf(time)) {
-          refuse("would need more running totals than a block can hold");
+          refuse(group->product != nullptr
+                     ? "reduces more than the rows of a product's tile"
+                     : "would need more running totals than a block can hold");
           continue;
         }
         if (fuse_always_ || time * kSplitMargin <= apart)

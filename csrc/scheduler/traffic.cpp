@@ -36,7 +36,7 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
   };
   for (Segment::NodeId id = 0; id < segment.nodes.size(); ++id) {
     const Node& node = segment.nodes[id];
-    if (node.kind != Node::Kind::Load || node.per_column) continue;
+    if (node.kind != Node::Kind::Load || node.per_column || node.is_factor) continue;
     Bindings at{{gatheredIndex(), 0}};
     for (const Expr& symbol : symbolsOf(node.address))
       at[symbol] = symbol.varies() ? 0 : situation.valueOf(symbol);

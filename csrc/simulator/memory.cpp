@@ -100,8 +100,9 @@ void placeBuffers(Launch& launch) {
 // One Transfer, with all that its threads have in common worked out.
 class AccessChecker {
  public:
-  AccessChecker(const Launch& launch, Memory& memory, const Transfer& transfer)
+  AccessChecker(const Launch& launch, Memory& memory, const Transfer& transfer, int64_t mbarrier)
       : launch_(launch),
+        mbarrier_(mbarrier),
         memory_(memory),
         transfer_(transfer),
         site_(launch.program.sites[transfer.site]),
@@ -118,7 +119,7 @@ class AccessChecker {
       if (mask[thread] == 0) continue;
       thread_ = block * threads + thread;
       index_ = index[thread];
-      const int64_t byte = locate() + transfer_.element * element_bytes_;
+      const int64_t byte = buffer_.swizzled(locate() + transfer_.element * element_bytes_);
       const int64_t address = byte + static_cast<int64_t>(thread) * placement_.thread_bytes;
       if (site_.writes && buffer_.input && !buffer_.output) {
         fail(Kind::OutOfBounds, "which is an input");
@@ -166,14 +167,7 @@ class AccessChecker {
     const Event event = launch_.clock.now(transfer_.site, thread_);
     for (int64_t within = 0; within < element_bytes_; within += int64_t{1} << shift) {
       const size_t granule = (address + within) >> shift;
-      if (!memory_.is_in_flight.empty() && memory_.is_in_flight[granule])
-        fail(Kind::EarlyAccess, "but a copy to byte ", byte + within, " has not been awaited");
-      if (transfer_.is_async) {
-        memory_.is_in_flight.resize(memory_.writers.size());
-        memory_.is_in_flight[granule] = true;
-        if (memory_.in_flight.empty()) memory_.in_flight.emplace_back();
-        memory_.in_flight.back().push_back(granule);
-      }
+      if (buffer_.memory == MemoryType::Shared) checkInFlight(granule, byte + within);
       if (memory_.use == Memory::Use::Concurrent) {
         History& history = memory_.histories[granule];
         const Event* rival = site_.writes ? history.addWrite(event, launch_.clock)
@@ -187,6 +181,27 @@ class AccessChecker {
                                    : launch_.program.sites[writer].buffer != site_.buffer) {
         failRead(granule, byte + within);
       }
+    }
+  }
+
+  void checkInFlight(size_t granule, int64_t byte) {
+    InFlight& state = memory_.in_flight;
+    if (!state.is_written.empty() && state.is_written[granule])
+      fail(Kind::EarlyAccess, "but a copy to byte ", byte, " has not been awaited");
+    if (site_.writes && !state.read_until.empty() &&
+        state.read_until[granule] > state.complete_product_groups)
+      fail(Kind::EarlyAccess, "but a product that reads byte ", byte, " has not been awaited");
+    if (transfer_.wait == Transfer::Wait::Products) {
+      state.read_until.resize(memory_.writers.size());
+      if (std::exchange(state.read_until[granule], state.product_groups + 1) <=
+          state.product_groups)
+        state.products.open.push_back(granule);
+    } else if (transfer_.wait != Transfer::Wait::None) {
+      state.is_written.resize(memory_.writers.size());
+      state.is_written[granule] = true;
+      (transfer_.wait == Transfer::Wait::Copies ? state.copies.open
+                                                : state.mbarriers[mbarrier_].writes)
+          .push_back(granule);
     }
   }
 
@@ -223,6 +238,7 @@ class AccessChecker {
   }
 
   const Launch& launch_;
+  const int64_t mbarrier_;
   Memory& memory_;
   const Transfer transfer_;
   const Site site_;
@@ -248,20 +264,31 @@ Memory::Memory(Use use, int64_t size, int granule, void* external)
       histories(use == Use::Concurrent ? size / granule : 0) {}
 
 void Memory::awaitCopies(int64_t groups_left, const Clock& clock) {
-  if (in_flight.empty()) return;
-  for (; std::ssize(in_flight) > groups_left; in_flight.pop_front()) {
-    for (const size_t granule : in_flight.front()) {
-      is_in_flight[granule] = false;
-      Event& write = histories[granule].write;
-      write = clock.now(write.site, write.thread);
+  for (const size_t granule : in_flight.copies.await(groups_left)) {
+    in_flight.is_written[granule] = false;
+    Event& write = histories[granule].write;
+    write = clock.now(write.site, write.thread);
+  }
+}
+
+void Memory::awaitProducts(int64_t groups_left, const Clock& clock) {
+  for (const size_t granule : in_flight.products.await(groups_left)) {
+    for (Event* read : {&histories[granule].first_read, &histories[granule].last_read}) {
+      if (read->site != kNoSite) *read = clock.now(read->site, read->thread);
     }
   }
-  in_flight.emplace_back();
+  in_flight.complete_product_groups = ++in_flight.product_groups - in_flight.products.closed.size();
+}
+
+void Memory::completeForAll(const InFlight::Granules& granules) {
+  for (const size_t granule : granules) {
+    in_flight.is_written[granule] = false;
+    histories[granule].write.phase = 0;
+  }
 }
 
 void Memory::clear() {
-  in_flight.clear();
-  is_in_flight.clear();
+  in_flight = {};
   std::ranges::fill(writers, kNoSite);
   std::ranges::fill(histories, History{});
 }
@@ -296,8 +323,8 @@ std::string Launch::describe(const kir::Stmt& stmt) const {
 }
 
 void access(Launch& launch, Memory& memory, const Transfer& transfer, int64_t block, Row index,
-            Row mask, std::vector<std::byte*>& addresses) {
-  AccessChecker(launch, memory, transfer).run(block, index, mask, addresses);
+            Row mask, int64_t mbarrier, std::vector<std::byte*>& addresses) {
+  AccessChecker(launch, memory, transfer, mbarrier).run(block, index, mask, addresses);
 }
 
 void checkOutputsWritten(const Launch& launch) {

@@ -1,10 +1,10 @@
 // Simulated memory: the bytes, and beside them who has touched each.
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "simulator/happens_before.h"
+#include "simulator/in_flight.h"
 
 namespace fusewright::sim {
 
@@ -18,8 +18,11 @@ struct Memory {
   Memory(Use use, int64_t size, int granule, void* external = nullptr);
 
   std::byte* bytes() { return external != nullptr ? external : storage.data(); }
-  // Closes a group of copies, and completes all but the latest `groups_left`, as of now.
+  // These close a group, and complete all but the latest `groups_left` as of now.
   void awaitCopies(int64_t groups_left, const Clock& clock);
+  void awaitProducts(int64_t groups_left, const Clock& clock);
+  // Every thread has waited for these writes, so they precede all that follows.
+  void completeForAll(const InFlight::Granules& granules);
   // Makes every byte unwritten.
   void clear();
 
@@ -30,9 +33,7 @@ struct Memory {
   std::vector<std::byte> storage;
   std::vector<SiteId> writers;     // unless ReadOnly
   std::vector<History> histories;  // if Concurrent
-  // The granules that asynchronous copies are writing, in groups: the last is still open.
-  std::deque<std::vector<size_t>> in_flight;
-  std::vector<bool> is_in_flight;  // by granule; empty until there is such a copy
+  InFlight in_flight;
 };
 
 // Where a buffer lies within its memory.
@@ -69,7 +70,7 @@ struct Launch {
 // Checks and records one step's access by each thread of a block that `mask` selects, and sets
 // `addresses` to where each one goes: null for the other threads.
 void access(Launch& launch, Memory& memory, const Transfer& transfer, int64_t block, Row index,
-            Row mask, std::vector<std::byte*>& addresses);
+            Row mask, int64_t mbarrier, std::vector<std::byte*>& addresses);
 
 // Every element of each output must have been written, and nothing between them.
 void checkOutputsWritten(const Launch& launch);

@@ -8,6 +8,7 @@
 #include "base/arithmetic.h"
 #include "kernel_ir/printer.h"
 #include "simulator/simulator.h"
+#include "simulator/tiles.h"
 
 namespace fusewright::sim {
 namespace {
@@ -184,7 +185,14 @@ class Compiler {
     Transfer step{site, value, compileIndex(access.index).slot, mask.slot, element, access.width};
     if (access.block) step.block = compileIndex(*access.block).slot;
     const auto* assign = stmt_->as<kir::Assign>();
-    step.is_async = writes && assign != nullptr && assign->is_async;
+    const auto* product = stmt_->as<kir::Mma>();
+    if (writes && assign != nullptr && assign->is_async) step.wait = Transfer::Wait::Copies;
+    if (product != nullptr && product->by_warpgroup && access.buffer != product->total.buffer)
+      step.wait = Transfer::Wait::Products;
+    if (const auto* copy = stmt_->as<kir::BulkCopy>(); copy != nullptr && writes) {
+      step.wait = Transfer::Wait::Mbarrier;
+      step.signal = byteOf(copy->signal.value_or(kir::Access{}));
+    }
     step.is_unaligned = access.is_unaligned;
     emit(step);
   }
@@ -270,6 +278,51 @@ class Compiler {
 
   void compileStmt(const kir::Sync& sync) { emit(Barrier{stmt_, mask_.slot, sync.scope}); }
 
+  Slot byteOf(const kir::Access& access) {
+    const kir::Buffer& buffer = kernel_.buffers[access.buffer];
+    return compileIndex(buffer.offset.value_or(0) + access.index * sizeOf(buffer.dtype)).slot;
+  }
+
+  // The tile statements run as the scalar programs that define them.
+  void compileStmt(const kir::Mma& product) {
+    emit(
+        Exchange{stmt_, temporary(), mask_.slot, mask_.slot, 0});  // only to see the warp converged
+    if (product.by_warpgroup) emit(IssueProduct{stmt_, product.total.buffer});
+    compileBuilt(asScalars(kernel_, product));
+  }
+
+  void compileStmt(const kir::BulkCopy& copy) {
+    FW_ASSERT(copy.signal.has_value(), "a bulk copy has no mbarrier");
+    compileBuilt(asScalars(kernel_, copy, static_cast<int64_t>(threads_)));
+    emit(MbarrierStep{stmt_, MbarrierStep::Action::Arrive,
+                      byteOf(copy.signal.value_or(kir::Access{}))});
+  }
+
+  // Reports name the statement that it stands for.
+  void compileBuilt(const kir::Stmt& built) {
+    is_built_ = true;
+    std::visit([&](const auto& node) { compileStmt(node); }, built.node);
+    is_built_ = false;
+  }
+
+  void compileStmt(const kir::MmaSync& sync) { emit(&sync); }
+
+  void compileStmt(const kir::Mbarrier& mbarrier) {
+    if (mbarrier.arrivals == 0) {
+      load(mbarrier.at, 0, mask_);
+      return emit(MbarrierStep{stmt_, MbarrierStep::Action::Wait, byteOf(mbarrier.at),
+                               compileIndex(mbarrier.parity).slot});
+    }
+    Guard is_first;
+    for (const ParallelType type : kThreadTypes)
+      addTo(is_first, equalTo(kir::launchIndex(type), 0));
+    for (int64_t i = 0; i < kernel_.buffers[mbarrier.at.buffer].elements.offset(); ++i) {
+      transfer({mbarrier.at.buffer, i}, 0, constant(0).slot, narrow(mask_, is_first), true);
+      emit(MbarrierStep{stmt_, MbarrierStep::Action::SetUp, byteOf({mbarrier.at.buffer, i}),
+                        constant(mbarrier.arrivals).slot});
+    }
+  }
+
   void compileStmt(const kir::AwaitCopies& wait) { emit(wait); }
   void compileStmt(const kir::ClusterStart& start) { emit(start); }
 
@@ -330,7 +383,7 @@ class Compiler {
 
   void compileBody(const kir::Body& body) {
     for (const kir::Stmt& stmt : body) {
-      stmt_ = &stmt;
+      if (!is_built_) stmt_ = &stmt;
       temporaries_in_use_ = 0;
       std::visit([&](const auto& node) { compileStmt(node); }, stmt.node);
     }
@@ -349,6 +402,7 @@ class Compiler {
   std::vector<bool> has_allocate_;       // by buffer
   std::vector<kir::BufferId> declared_;  // the register buffers in scope
   const kir::Stmt* stmt_ = nullptr;
+  bool is_built_ = false;
   Index everyone_;
   Index mask_;  // the threads that run the current statement
 };

@@ -40,7 +40,10 @@ struct Transfer {
   int element;
   int width;
   std::optional<Slot> block;  // of the cluster
-  bool is_async = false;
+  // What completes it, if it is asynchronous: AwaitCopies, MmaSync, or the mbarrier `signal`.
+  enum class Wait : uint8_t { None, Copies, Products, Mbarrier };
+  Wait wait = Wait::None;
+  Slot signal;
   bool is_unaligned = false;
 };
 
@@ -60,6 +63,21 @@ struct Barrier {
   const kir::Stmt* stmt;
   Slot mask;
   kir::SyncScope scope;
+};
+
+// On the mbarrier at byte `at` of the arena.
+struct MbarrierStep {
+  enum class Action : uint8_t { SetUp, Arrive, Wait };
+  const kir::Stmt* stmt;
+  Action action;
+  Slot at;
+  Slot number;  // the arrivals to expect, or the parity to wait for
+};
+
+// Checks that a group of products is open, and notes that they write `total`.
+struct IssueProduct {
+  const kir::Stmt* stmt;
+  kir::BufferId total;
 };
 
 // Makes a register buffer unwritten again.
@@ -84,7 +102,8 @@ struct LoopEnd {
 };
 
 using Step = std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forget, Branch,
-                          LoopStart, LoopEnd, kir::AwaitCopies, kir::ClusterStart>;
+                          LoopStart, LoopEnd, kir::AwaitCopies, kir::ClusterStart, MbarrierStep,
+                          IssueProduct, const kir::MmaSync*>;
 
 struct Program {
   std::vector<Step> steps;

@@ -28,7 +28,8 @@ class Block {
   // Becomes block number `id` of the grid, at the kernel's start.
   void start(int64_t id, std::span<Block> cluster) {
     cluster_ = cluster;
-    knows_cluster_runs_ = has_arrived_ = false;
+    knows_cluster_runs_ = has_arrived_ = is_group_open_ = false;
+    unfinished_total_.reset();
     id_ = id;
     next_step_ = launch_.program.first_block_step;
     setLaunchIndices(kBlockTypes, id, 0);
@@ -124,10 +125,15 @@ class Block {
   void transfer(const Transfer& step, Row mask, Block& owner) {
     const Site& site = launch_.program.sites[step.site];
     const kir::Buffer& buffer = launch_.kernel.buffers[site.buffer];
+    if (site.buffer == unfinished_total_ && site.stmt->as<kir::Mma>() == nullptr) {
+      throw SimulatorError(SimulatorError::Kind::EarlyAccess,
+                           str(launch_.describe(*site.stmt), " uses ", buffer.name,
+                               " before its products have been awaited"));
+    }
     std::vector<Memory>& memories =
         buffer.memory == MemoryType::Global ? launch_.global : owner.on_chip_;
     access(launch_, memories[launch_.placements[site.buffer].memory], step, id_, row(step.index),
-           mask, addresses_);
+           mask, *cells(step.signal), addresses_);
     if (site.writes) {
       storeRow(row(step.value), threads_, buffer.dtype, addresses_.data());
     } else {
@@ -168,6 +174,40 @@ class Block {
   }
 
   void run(const kir::AwaitCopies& step) { on_chip_[0].awaitCopies(step.in_flight, launch_.clock); }
+
+  void run(const IssueProduct& step) {
+    if (!is_group_open_)
+      throw SimulatorError(SimulatorError::Kind::EarlyAccess,
+                           launch_.describe(*step.stmt) + " is not in an open group of products");
+    unfinished_total_ = step.total;
+  }
+
+  void run(const kir::MmaSync* step) {
+    is_group_open_ = !step->in_flight;
+    if (!step->in_flight) return;
+    on_chip_[0].awaitProducts(*step->in_flight, launch_.clock);
+    if (*step->in_flight == 0) unfinished_total_.reset();
+  }
+
+  void run(const MbarrierStep& step) {
+    InFlight::Mbarrier& mbarrier = on_chip_[0].in_flight.mbarriers[*cells(step.at)];
+    const auto require = [&](bool holds, const char* why) {
+      if (!holds)
+        throw SimulatorError(SimulatorError::Kind::Deadlock,
+                             str("in ", launch_.describe(*step.stmt), ", ", why));
+    };
+    if (step.action == MbarrierStep::Action::SetUp) {
+      mbarrier = {.expected = *cells(step.number)};
+    } else if (step.action == MbarrierStep::Action::Arrive) {
+      require(++mbarrier.arrived <= mbarrier.expected,
+              "the mbarrier is not set up, or no thread has waited for its last phase");
+    } else if (*cells(step.number) == mbarrier.phase % 2) {  // the other parity's phase is over
+      require(mbarrier.expected > 0 && mbarrier.arrived == mbarrier.expected,
+              "the phase would never end");
+      on_chip_[0].completeForAll(mbarrier.writes);
+      mbarrier = {.expected = mbarrier.expected, .phase = mbarrier.phase + 1};
+    }
+  }
 
   void run(const kir::ClusterStart& step) {
     if (has_arrived_ != step.waits)
@@ -210,6 +250,8 @@ class Block {
   std::span<Block> cluster_;
   bool has_arrived_ = false;  // at the cluster's start, and has yet to wait
   bool knows_cluster_runs_ = false;
+  bool is_group_open_ = false;  // of products
+  std::optional<kir::BufferId> unfinished_total_;
 };
 
 // Whether they wait at a barrier. If one does, all must.

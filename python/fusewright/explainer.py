@@ -73,7 +73,7 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
 def _describe(
     module: fx.GraphModule, kind: str, device: torch.device, target: fw.Target
 ) -> GraphReport:
-    program = translate(module, device, Options(), is_backward=kind == "backward")
+    program = translate(module, device, Options(), kind == "backward", target)
     fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
     plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
     return GraphReport(kind, plan, program.script.fallback_ops)

@@ -21,6 +21,7 @@ NB_MODULE(_core, m) {
   bindPointwise(m);
   bindOperations(m);
   bindComposites(m);
+  bindProducts(m);
   bindPlans(m);
   bindExecutors(m);
 }

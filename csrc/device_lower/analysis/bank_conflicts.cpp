@@ -36,7 +36,7 @@ int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings
         rest /= extent;
       }
       if (!holds(site.guard, bindings)) continue;
-      const int64_t start = evaluate(address, bindings);
+      const int64_t start = buffer.swizzled(evaluate(address, bindings));
       for (int64_t word = floorDiv(start, kBankBytes); word * kBankBytes < start + bytes; ++word) {
         std::set<int64_t>& bank = words.at(floorMod(word, kBanks));
         bank.insert(word);

@@ -30,9 +30,9 @@ std::vector<Lifetime> lifetimesOf(const Outline& outline, SharedHome home) {
     for (size_t scope = site.scope; scope != allocated_in; scope = outline.scopes[scope].parent) {
       if (outline.scopes[scope].index) widened = outline.scopes[scope].span;
     }
-    // Another block may write it while this one is anywhere.
+    // Another block may write it at any time, and an mbarrier's bytes may serve nothing else.
     const kir::Buffer& about = outline.kernel.buffers[buffer];
-    if (about.memory == MemoryType::Shared && about.crosses_blocks)
+    if (about.holds_mbarriers || (about.memory == MemoryType::Shared && about.crosses_blocks))
       widened = outline.scopes[0].span;
     extend(lifetimes[buffer].outer, widened);
   }

@@ -75,8 +75,9 @@ class Surveyor {
         if (const auto* copy = stmt.as<kir::Assign>();
             copy != nullptr && copy->is_async && effect.writes)
           in_flight_.push_back(outline_.sites.size());
-        outline_.sites.push_back({std::move(effect.access), effect.writes,
-                                  both(guard, effect.guard), stmt.position, scope, stmt.position});
+        outline_.sites.push_back(
+            {std::move(effect.access), effect.writes, both(guard, effect.guard), stmt.position,
+             scope, effect.writes && stmt.as<kir::BulkCopy>() != nullptr, stmt.position});
       }
     }
   }

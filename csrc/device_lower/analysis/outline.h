@@ -26,7 +26,8 @@ struct Site {
   Guard guard;  // all that it stands under
   int position;
   size_t scope;
-  int completes;  // for an asynchronous write, the position of its wait
+  bool is_bulk = false;  // an mbarrier orders it before the reads of its buffer
+  int completes;         // for an asynchronous write, the position of its wait
 };
 
 // It stands just ahead of `position`, so that it can be a real statement or a planned one.

@@ -55,6 +55,13 @@ const Facts& Ownership::factsAt(size_t site) const {
 }
 
 std::optional<Expr> Ownership::period(size_t a, size_t b, const Expr& index) const {
+  // A swizzle keeps the elements of one buffer apart, but moves them among another's.
+  const kir::BufferId first_buffer = outline_.sites[a].access.buffer;
+  const kir::BufferId second_buffer = outline_.sites[b].access.buffer;
+  if (first_buffer != second_buffer && outline_.kernel.buffers[first_buffer].swizzle +
+                                               outline_.kernel.buffers[second_buffer].swizzle >
+                                           0)
+    return std::nullopt;
   const auto isPinned = [&](size_t site) { return factsAt(site).proves(atMost(index, 0)); };
   if (isPinned(a) && isPinned(b)) return 1;
   const std::optional<Digit> first = digitOf(outline_.kernel, outline_.sites[a], factsAt(a), index);

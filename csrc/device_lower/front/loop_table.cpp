@@ -13,7 +13,8 @@ LoopTable::LoopTable(const LoopNests& nests, const Target& target, Assumptions& 
     for (const auto& [id, axis] : nests.placementOf(operation).levels) {
       if (axis == nullptr || loops_.contains(nests.representative(id))) continue;
       auto [extent, type] = nests.loop(id);
-      if ((type == ParallelType::Unroll || isVector(type)) && !extent.asConstant()) {
+      if ((type == ParallelType::Unroll || isTile(type) || isVector(type)) &&
+          !extent.asConstant()) {
         const TensorView* tensor = operation->outputs[0];
         const std::optional<int64_t> fixed =
             assumptions.fix(extent, "unroll a loop of " + tensor->name());

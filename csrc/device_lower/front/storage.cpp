@@ -172,6 +172,11 @@ Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
     layout.padding = tensor->padding();
     buffer.elements = maxOf(layout.padded(buffer.elements - 1) + 1, 0);
   }
+  if (buffer.memory == MemoryType::Shared && tensor->swizzle() > 0) {
+    buffer.swizzle = tensor->swizzle();
+    buffer.alignment = 8 * buffer.swizzle;
+    buffer.elements = roundUp(buffer.elements, buffer.alignment / sizeOf(buffer.dtype));
+  }
   if (buffer.elements == 0) buffer.elements = 1;  // CUDA has no empty arrays
   layout.buffer = kernel_.addBuffer(std::move(buffer));
   return layout;

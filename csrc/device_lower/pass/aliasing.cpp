@@ -34,7 +34,7 @@ class Aliaser {
       const bool may_alias =
           buffer.memory == MemoryType::Local || (is_inner_ && buffer.memory == MemoryType::Shared);
       return !may_alias || buffer.alias || buffer.stages > 0 || buffer.crosses_blocks ||
-             outline_.sites_of[id].empty();
+             buffer.swizzle > 0 || buffer.holds_mbarriers || outline_.sites_of[id].empty();
     });
     std::ranges::stable_sort(order, {},
                              [&](kir::BufferId id) { return lifetimes_[id].inner.first; });

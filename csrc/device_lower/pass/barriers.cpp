@@ -86,8 +86,12 @@ class HazardFinder {
                     kir::SyncScope reach) {
     std::vector<Hazard> open = orderings(outline_, a, b);
     for (Hazard& hazard : open) hazard.reach = reach;
-    std::erase_if(
-        open, [&](const Hazard& hazard) { return isOrdered(outline_, hazard, outline_.barriers); });
+    std::erase_if(open, [&](const Hazard& hazard) {
+      const Site& earlier = outline_.sites[hazard.earlier];
+      return (earlier.is_bulk &&
+              earlier.access.buffer == outline_.sites[hazard.later].access.buffer) ||
+             isOrdered(outline_, hazard, outline_.barriers);
+    });
     if (open.empty()) return;
     const auto agrees = [&](const Expr& period) { return divideTerms(distance, period).rest == 0; };
     if (trusts_owners) {

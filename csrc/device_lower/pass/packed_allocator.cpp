@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "device_lower/analysis/overlaps.h"
 #include "device_lower/analysis/promotion.h"
@@ -166,6 +167,10 @@ class PackedAllocator {
     for (const size_t i : order) {
       kir::Buffer& buffer = kernel_.buffers[tenants_[i].host];
       buffer.offset = is_symbolic_ ? floorAt(sampled[i], plan) : Expr(sampled[i]);
+      if (is_symbolic_ && buffer.swizzle > 0)
+        throw ScheduleError(buffer.name +
+                            " is swizzled, so all shared buffers need constant sizes; split their "
+                            "axes by constants");
       kernel_.shared_bytes = higherOf(kernel_.shared_bytes, *buffer.offset + buffer.bytes());
       kernel_.decisions.push_back(str("place ", buffer.name, " at ", *buffer.offset));
     }

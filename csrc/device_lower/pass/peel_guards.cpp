@@ -22,7 +22,7 @@ class GuardPeeler {
     kir::Body result;
     for (kir::Stmt& stmt : body) {
       auto* loop = stmt.as<kir::For>();
-      if (isUnrolled(loop) && isPlain(loop->body)) {
+      if (isUnrolled(loop) && !needsAllThreads(stmt)) {
         peel(stmt, result);
         continue;
       }
@@ -37,15 +37,6 @@ class GuardPeeler {
   }
 
  private:
-  static bool isPlain(const kir::Body& body) {
-    bool is_plain = true;
-    kir::forEachStmt(body, [&](const kir::Stmt& stmt) {
-      is_plain &= stmt.as<kir::For>() != nullptr || stmt.as<kir::If>() != nullptr ||
-                  stmt.as<kir::Assign>() != nullptr || stmt.as<kir::Allocate>() != nullptr;
-    });
-    return is_plain;
-  }
-
   // In every thread and inner iteration. Block indices have no range here, so that the kernel does
   // not come to depend on the number of rows.
   bool alwaysHolds(const Condition& condition, const Expr& index, int64_t iteration) {

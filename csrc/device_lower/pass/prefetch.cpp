@@ -4,6 +4,7 @@
 #include <functional>
 #include <iterator>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace fusewright {
@@ -30,13 +31,11 @@ void forEachAssign(kir::Body& body, const std::function<void(kir::Assign&)>& vis
 }
 
 void redirect(kir::Body& body, kir::BufferId from, kir::BufferId to, const Expr& distance) {
-  forEachAssign(body, [&](kir::Assign& assignment) {
-    assignment = kir::rewriteAccesses(assignment, [&](kir::Access access) {
-      if (access.buffer != from) return access;
-      access.buffer = to;
-      access.index = access.index + distance;
-      return access;
-    });
+  kir::rewriteAccesses(body, [&](kir::Access access) {
+    if (access.buffer != from) return access;
+    access.buffer = to;
+    access.index = access.index + distance;
+    return access;
   });
 }
 
@@ -46,6 +45,20 @@ kir::Stmt inIteration(kir::Body body, const kir::For& loop, const Expr& iteratio
   return {kir::If{{lessThan(iteration, loop.extent)}, std::move(body)}};
 }
 
+int64_t bulkCopiesIn(const kir::Body& body) {
+  int64_t count = 0;
+  for (const kir::Stmt& stmt : body) {
+    if (const auto* loop = stmt.as<kir::For>(); loop != nullptr && bulkCopiesIn(loop->body) > 0) {
+      if (isThread(loop->type) || !(loop->isTrivial() || loop->extent.asConstant()))
+        throw ScheduleError(
+            "a bulk copy's own loops must have constant extents, and not be bound to threads");
+      count += bulkCopiesIn(loop->body) * (loop->isTrivial() ? 1 : loop->extent.offset());
+    }
+    count += stmt.as<kir::BulkCopy>() != nullptr ? 1 : 0;
+  }
+  return count;
+}
+
 class Prefetcher {
  public:
   explicit Prefetcher(kir::Kernel& kernel) : kernel_(kernel) {}
@@ -53,9 +66,11 @@ class Prefetcher {
   void pipelineLoops(kir::Body& body) {
     kir::Body result;
     for (kir::Stmt& stmt : body) {
+      kir::Body after;
       if (auto* loop = stmt.as<kir::For>(); loop != nullptr && !loop->isTrivial())
-        pipeline(*loop, result);
+        pipeline(*loop, result, after);
       result.push_back(std::move(stmt));
+      result.insert(result.end(), after.begin(), after.end());
     }
     body = std::move(result);
   }
@@ -90,8 +105,15 @@ class Prefetcher {
   // Only a lone copy qualifies: the pieces of a pad or a concatenation overwrite each other.
   bool makeAsync(kir::Body& body) const {
     constexpr int kNarrowestBytes = 4;
+    std::vector<const kir::Assign*> fillings;
+    kir::forEachStmt(body, [&](const kir::Stmt& stmt) {
+      const auto* branch = stmt.as<kir::If>();
+      if (branch != nullptr && branch->otherwise.size() == 1)
+        fillings.push_back(branch->otherwise[0].as<kir::Assign>());
+    });
     std::vector<kir::Assign*> widest;
     forEachAssign(body, [&](kir::Assign& assignment) {
+      if (std::ranges::count(fillings, &assignment) > 0) return;
       if (!widest.empty() && assignment.targets[0].width > widest[0]->targets[0].width)
         widest.clear();
       if (widest.empty() || assignment.targets[0].width == widest[0]->targets[0].width)
@@ -130,8 +152,8 @@ class Prefetcher {
     body = std::move(rest);
   }
 
-  // Appends to `before` what must run ahead of the loop.
-  void pipeline(kir::For& loop, kir::Body& before) {
+  // Appends to `before` and `after` what must run around the loop.
+  void pipeline(kir::For& loop, kir::Body& before, kir::Body& after) {
     std::vector<Fetch> fetches;
     extractFetches(loop.body, fetches);
     kir::Body head;
@@ -144,7 +166,12 @@ class Prefetcher {
         throughRegisters(fetch, loop, before, head);
       }
     }
+    const auto bulk = std::ranges::stable_partition(
+        in_shared, [](const Fetch& fetch) { return bulkCopiesIn(fetch.body) == 0; });
+    std::vector<Fetch> in_bulk(bulk.begin(), bulk.end());
+    in_shared.erase(bulk.begin(), bulk.end());
     if (!in_shared.empty()) throughShared(in_shared, loop, before, head);
+    if (!in_bulk.empty()) throughCopyEngine(in_bulk, loop, before, head, after);
     loop.body.insert(loop.body.begin(), head.begin(), head.end());
   }
 
@@ -168,6 +195,76 @@ class Prefetcher {
     head.push_back(inIteration(ahead, loop, loop.index + 1));
   }
 
+  void giveStages(Fetch& fetch, kir::For& loop, kir::Body& before) {
+    kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
+    const Expr stage_size =
+        roundUp(buffer.elements,
+                std::max<int64_t>(kMaxVectorBytes, buffer.alignment) / sizeOf(buffer.dtype));
+    buffer.elements = stage_size * buffer.stages;
+    const Expr stage = floorMod(loop.index, buffer.stages) * stage_size;
+    redirect(fetch.body, fetch.buffer, fetch.buffer, stage);
+    redirect(loop.body, fetch.buffer, fetch.buffer, stage);
+    before.push_back({kir::Allocate{fetch.buffer}});
+  }
+
+  // Each stage has an mbarrier. The next copies are issued last, so that a barrier is all that
+  // stands between one iteration's products and the next's.
+  void throughCopyEngine(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,
+                         kir::Body& head, kir::Body& after) {
+    const kir::Buffer first = kernel_.buffers[fetches[0].buffer];
+    const kir::BufferId mbarriers = kernel_.addBuffer({.name = first.name + "_arrived",
+                                                       .dtype = DataType::Int64,
+                                                       .memory = MemoryType::Shared,
+                                                       .elements = first.stages,
+                                                       .note = "mbarriers",
+                                                       .holds_mbarriers = true,
+                                                       .is_scratch = true});
+    const kir::Access signal{mbarriers, floorMod(loop.index, first.stages)};
+    kir::Body copies;
+    for (Fetch& fetch : fetches) {
+      if (kernel_.buffers[fetch.buffer].stages != first.stages)
+        throw ScheduleError(
+            str(first.name, " and ", kernel_.buffers[fetch.buffer].name,
+                " are copied in bulk in one loop, so they need as many stages as each other"));
+      giveStages(fetch, loop, before);
+      copies.insert(copies.end(), fetch.body.begin(), fetch.body.end());
+    }
+    kir::forEachBody(copies, [&](kir::Body& list) {
+      for (kir::Stmt& stmt : list) {
+        if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
+      }
+    });
+    const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index); before.push_back({kir::Allocate{mbarriers}});
+    before.push_back({kir::Mbarrier{{mbarriers}, bulkCopiesIn(copies)}});
+    before.push_back(
+        {kir::Sync{.reason = "the mbarriers are set up before other threads wait at them"}});
+    before.push_back({kir::For{
+        early, first.stages - 1, ParallelType::Unroll, {inIteration(copies, loop, first.stages == 2 ? 0 : early)}}});
+    head.push_back(
+        {kir::Mbarrier{.at = signal, .parity = floorMod(floorDiv(loop.index, first.stages), 2)}});
+    letProductsOverlap(loop.body, fetches, after);
+    loop.body.push_back(inIteration(copies, loop, loop.index + first.stages - 1));
+  }
+
+  // Products that end the loop and read only these buffers may run on into the next iteration: the
+  // stage that is then refilled is that of the iteration before.
+  static void letProductsOverlap(kir::Body& body, const std::vector<Fetch>& fetches,
+                                 kir::Body& after) {
+    kir::Body* inner = &body;
+    while (inner->size() == 1 && inner->front().as<kir::For>() != nullptr &&
+           inner->front().as<kir::For>()->isTrivial())
+      inner = &std::get<kir::For>(inner->front().node).body;
+    auto* wait = inner->size() == 3 && inner->front().as<kir::MmaSync>() != nullptr
+                     ? inner->back().as<kir::MmaSync>()
+                     : nullptr;
+    const auto isFetched = [&](const kir::Access& operand) {
+      return std::ranges::count(fetches, operand.buffer, &Fetch::buffer) > 0;
+    };
+    if (wait == nullptr || !std::ranges::all_of(wait->operands, isFetched)) return;
+    after.push_back({*wait});
+    wait->in_flight = 1;
+  }
+
   void throughShared(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,
                      kir::Body& head) {
     const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index);
@@ -175,14 +272,9 @@ class Prefetcher {
     kir::For prologue{early, stagesOf(std::ranges::max(fetches, {}, stagesOf)) - 1,
                       ParallelType::Unroll};
     for (Fetch& fetch : fetches) {
-      kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
-      const Expr stage_size = roundUp(buffer.elements, kMaxVectorBytes / sizeOf(buffer.dtype));
-      buffer.elements = stage_size * buffer.stages;
+      const kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
       makeAsync(fetch.body);
-      const Expr stage = floorMod(loop.index, buffer.stages) * stage_size;
-      redirect(fetch.body, fetch.buffer, fetch.buffer, stage);
-      redirect(loop.body, fetch.buffer, fetch.buffer, stage);
-      before.push_back({kir::Allocate{fetch.buffer}});
+      giveStages(fetch, loop, before);
       Guard is_ahead;
       if (prologue.extent != buffer.stages - 1) addTo(is_ahead, lessThan(early, buffer.stages - 1));
       prologue.body.push_back(kir::guarded(is_ahead, inIteration(fetch.body, loop, early)));
@@ -207,6 +299,13 @@ void prefetch(kir::Kernel& kernel, PassContext& /*context*/) {
   Prefetcher prefetcher(kernel);
   kir::forEachBody(kernel.body, [&](kir::Body& body) { prefetcher.pipelineLoops(body); });
   kir::forEachBody(kernel.body, [&](kir::Body& body) { prefetcher.awaitPlainCopies(body); });
+  kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
+    const auto* copy = stmt.as<kir::BulkCopy>();
+    if (copy != nullptr && !copy->signal)
+      throw ScheduleError(kernel.buffers[copy->target.buffer].name +
+                          " is copied in bulk, so it needs a loop of several iterations to be a "
+                          "circular buffer in");
+  });
 }
 
 }  // namespace fusewright

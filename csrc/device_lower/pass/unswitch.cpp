@@ -76,17 +76,6 @@ void appendUnswitched(kir::Body run, const Facts& facts, kir::Body& result) {
   result.push_back({kir::If{std::move(lifted), std::move(fast), std::move(run)}, first, last});
 }
 
-// Threads may take different copies, so neither can hold a statement that needs them all.
-bool needsAllThreads(const kir::Stmt& stmt) {
-  if (const auto* loop = stmt.as<kir::For>())
-    return std::ranges::any_of(loop->body, needsAllThreads);
-  const auto* branch = stmt.as<kir::If>();
-  if (branch == nullptr)
-    return stmt.as<kir::Assign>() == nullptr && stmt.as<kir::Allocate>() == nullptr;
-  return std::ranges::any_of(branch->body, needsAllThreads) ||
-         std::ranges::any_of(branch->otherwise, needsAllThreads);
-}
-
 // An unrolled loop of vectors that are nearly always whole tests them together.
 void unswitchVectors(kir::Body& body, const Facts& facts) {
   for (kir::Stmt& stmt : body) {
@@ -106,6 +95,7 @@ void unswitchVectors(kir::Body& body, const Facts& facts) {
   }
 }
 
+// Threads may take different copies, so neither can hold a statement that needs them all.
 void unswitchBody(kir::Body& body, const Facts& facts) {
   kir::Body result;
   kir::Body run;

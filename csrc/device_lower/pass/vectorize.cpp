@@ -44,6 +44,12 @@ class Widener {
     assignment_ = &assignment;
     if (!widenAccess(assignment.targets[0], target_) || !addPieces(guard, assignment.values[0], {}))
       return false;
+    // Where a copy and its filling exclude each other, the copy can be asynchronous.
+    if (pieces.size() == 2 && pieces[0].as<kir::Assign>() != nullptr &&
+        pieces[1].as<kir::If>() != nullptr && kernel_.buffers[target_.buffer].stages > 0) {
+      std::get<kir::If>(pieces[1].node).otherwise = {pieces[0]};
+      pieces.erase(pieces.begin());
+    }
     if (is_whole_.empty()) return true;
     if (!assignment.lookups.empty()) return fail("a gathered vector could be partly out of range");
 

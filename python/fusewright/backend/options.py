@@ -10,6 +10,7 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 class Options:
     fallback: str = "aten"  # or "error"
     simulate: bool = False
+    matmul: str = "auto"  # or "fused", or "aten"
 
 
 def parse_options(given: Mapping[str, object] | None) -> Options:
@@ -25,4 +26,7 @@ def parse_options(given: Mapping[str, object] | None) -> Options:
     simulate = _TRUTH.get(str(given.get("simulate", False)).lower())
     if simulate is None:
         raise ValueError(f"the option simulate must be True or False, but is {given['simulate']!r}")
-    return Options(str(fallback), simulate)
+    matmul = given.get("matmul", "auto")
+    if matmul not in ("auto", "fused", "aten"):
+        raise ValueError(f"the option matmul must be 'auto', 'fused' or 'aten', but is {matmul!r}")
+    return Options(str(fallback), simulate, str(matmul))

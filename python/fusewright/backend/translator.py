@@ -18,6 +18,7 @@ from .inputs import Inputs
 from .lowerings import LOWERINGS, VIEWS, Op, Unsupported
 from .mutations import copies_made_in_place
 from .options import Options
+from .product_choice import PRODUCTS, is_generated
 from .program import Program, Script
 from .symbols import Symbols
 from .values import Placement, Value, is_number
@@ -26,19 +27,21 @@ aten = torch.ops.aten
 
 
 def translate(
-    module: fx.GraphModule, device: torch.device, options: Options, is_backward: bool
+    module: fx.GraphModule, device: torch.device, options: Options, is_backward: bool, target: fw.Target | None = None
 ) -> Program:
     """Kernels are generated for the tensors on `device`."""
-    translator = Translator(device, options)
+    translator = Translator(device, options, target)
     with translator.fusion:
         translator.add_graph(module, is_backward)
     return Program(translator.script, set(translator.symbols.slots.values()), device)
 
 
 class Translator:
-    def __init__(self, device: torch.device, options: Options) -> None:
+    def __init__(self, device: torch.device, options: Options, target: fw.Target | None) -> None:
         self.fusion = fw.Fusion()
         self.script = Script(self.fusion)
+        self._options = options
+        self._target = target
         self.symbols = Symbols()
         self.values: dict[fx.Node, Value] = {}
         self._placement = Placement(device, self.symbols)
@@ -94,12 +97,17 @@ class Translator:
         if results and all(map(self._placement.is_ours, results)):
             if node.target in VIEWS and self._is_view(node):
                 return self._view(node)
-            if node.target in LOWERINGS and not any(map(may_overlap, results)):
+            if self._has_lowering(node) and not any(map(may_overlap, results)):
                 try:
                     return self._generate(node)
                 except Unsupported:
                     pass
         return self._fallback.call(node, is_late=False)
+
+    def _has_lowering(self, node: fx.Node) -> bool:
+        if node.target in PRODUCTS:
+            return is_generated(node, self._options, self._target or fw.current_target())
+        return node.target in LOWERINGS
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         """For a number. A custom operator's is only what its fake implementation made up."""

@@ -10,8 +10,8 @@ INF, NAN = float("inf"), float("nan")
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-def compiled(fn, fallback="error", fullgraph=True, **settings):
-    options = {"fallback": fallback, "simulate": not ON_GPU}
+def compiled(fn, fallback="error", fullgraph=True, matmul="auto", **settings):
+    options = {"fallback": fallback, "matmul": matmul, "simulate": not ON_GPU}
     return torch.compile(fn, backend="fusewright", options=options, fullgraph=fullgraph, **settings)
 
 

@@ -1,6 +1,6 @@
 """ATen operations, written with the fusion's. Importing a module fills the tables."""
 
-from . import creation, lookups, movement, norms, pointwise, pooling, reductions, views
+from . import creation, lookups, movement, norms, pointwise, pooling, products, reductions, views
 from .registry import LOWERINGS, VIEWS, Op, Unsupported
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "norms",
     "pointwise",
     "pooling",
+    "products",
     "reductions",
     "views",
 ]

@@ -1,0 +1,145 @@
+#include "codegen/tiles.h"
+
+#include "base/text.h"
+
+namespace fusewright::codegen {
+namespace {
+
+const char* operandType(const kir::Kernel& kernel, const kir::Mma& product) {
+  return kernel.buffers[product.a.origin.buffer].dtype == DataType::Half ? "f16" : "bf16";
+}
+
+std::string numbered(const char* before, int64_t count, const char* after) {
+  std::string text;
+  for (int64_t i = 0; i < count; ++i) text += str(i == 0 ? "" : ", ", before, i, after);
+  return text;
+}
+
+}  // namespace
+
+std::string TilePrinter::registersAt(const kir::Access& total, int64_t offset) {
+  return str("&", kernel_.buffers[total.buffer].name, ".words[",
+             indices_.print(total.index + offset).text, "]");
+}
+
+// Before any swizzle, which the hardware applies itself.
+std::string TilePrinter::addressOf(const kir::Access& access) {
+  const kir::Buffer& buffer = kernel_.buffers[access.buffer];
+  return str(buffer.name, ".address + ",
+             indices_.print(access.index * sizeOf(buffer.dtype)).within(Code::Binding::Sum));
+}
+
+void TilePrinter::print(const kir::Mma& product) {
+  product.by_warpgroup ? printByWarpgroup(product) : printByWarp(product);
+}
+
+std::vector<std::string> TilePrinter::loadFragments(const kir::Matrix& matrix, bool k_first) {
+  const Expr& lane = kir::launchIndex(ParallelType::TIDx);
+  const Expr low = floorMod(floorDiv(lane, 8), 2);
+  const Expr high = floorDiv(lane, 16);
+  const Expr line = floorMod(lane, 8) * matrix.pitch +
+                    (k_first ? high : low) * (matrix.groups[1] - matrix.groups[0]) +
+                    (k_first ? low : high) * (matrix.offsetOf(0, 0, 8) - matrix.groups[0]);
+  std::vector<std::string> names;
+  for (size_t group = 0; group < matrix.groups.size(); group += 2) {
+    const std::string index =
+        indices_.print(matrix.origin.index + line + matrix.groups[group]).text;
+    names.push_back(writer_
+                        .temporary("uint4", "fragment",
+                                   {str("loadMatrices<", matrix.is_along_k ? "false" : "true", ">(",
+                                        kernel_.buffers[matrix.origin.buffer].name, ".addressOf(",
+                                        index, "))")})
+                        .text);
+  }
+  return names;
+}
+
+void TilePrinter::printByWarp(const kir::Mma& product) {
+  writer_.prelude.use(Helper::LoadMatrix);
+  const char* type = operandType(kernel_, product);
+  const std::string function = str("mma_", type);
+  writer_.prelude.define(
+      function,
+      str("\n__device__ inline void ", function,
+          "(unsigned* d, uint4 a, unsigned b0, unsigned b1) {\n  "
+          "asm(\"mma.sync.aligned.m16n8k16.row.col.f32.",
+          type, ".", type,
+          ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};\"\n      : ",
+          numbered("\"+r\"(d[", 4, "])"),
+          R"( : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));)", "\n}\n"));
+  const std::vector<std::string> a = loadFragments(product.a, /*k_first=*/false);
+  const std::vector<std::string> b = loadFragments(product.b, /*k_first=*/true);
+  int64_t offset = 0;
+  for (const std::string& rows : a) {
+    for (const std::string& columns : b) {
+      writer_.line(str(function, "(", registersAt(product.total, offset), ", ", rows, ", ", columns,
+                       ".x, ", columns, ".y);"));
+      writer_.line(str(function, "(", registersAt(product.total, offset + 4), ", ", rows, ", ",
+                       columns, ".z, ", columns, ".w);"));
+      offset += 8;
+    }
+  }
+}
+
+void TilePrinter::printByWarpgroup(const kir::Mma& product) {
+  writer_.prelude.use(Helper::Descriptor);
+  const char* type = operandType(kernel_, product);
+  const int64_t count = product.total.width;
+  const std::string function = str("wgmma_", type, "_", 2 * count);
+  writer_.prelude.define(
+      function,
+      str("\ntemplate <int TransposeA, int TransposeB>\n__device__ void ", function,
+          "(unsigned* d, unsigned long long a, unsigned long long b) {\n",
+          "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n", 2 * count, "k16.f32.", type, ".",
+          type, " {", numbered("%", count, ""), "}, %", count, ", %", count + 1, ", 1, 1, 1, %",
+          count + 2, ", %", count + 3, ";\"\n      : ", numbered("\"+r\"(d[", count, "])"), "\n",
+          R"(      : "l"(a), "l"(b), "n"(TransposeA), "n"(TransposeB));)", "\n}\n"));
+  const auto descriptor = [&](const kir::Matrix& matrix) {
+    const int64_t panel_bytes =
+        !matrix.is_along_k && matrix.groups.size() > 8 ? 2 * matrix.groups[8] : kMaxVectorBytes;
+    return str("describe(", kernel_.buffers[matrix.origin.buffer].name, ", ",
+               indices_.print(matrix.origin.index).text, ", ", panel_bytes, ")");
+  };
+  const std::string a = descriptor(product.a);
+  const std::string b = descriptor(product.b);
+  writer_.line(str(function, "<", product.a.is_along_k ? 0 : 1, ", ", product.b.is_along_k ? 0 : 1,
+                   ">(", registersAt(product.total), ", ", a, ", ", b, ");"));
+}
+
+void TilePrinter::print(const kir::MmaSync& sync) {
+  writer_.prelude.use(Helper::Descriptor);
+  const std::string pin = str("pin<", sync.total.width, ">(", registersAt(sync.total), ");");
+  if (!sync.in_flight) {
+    writer_.line(pin);
+    return writer_.line(R"(asm volatile("wgmma.fence.sync.aligned;" ::: "memory");)");
+  }
+  writer_.line(
+      str(R"(asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned )",
+          *sync.in_flight, R"(;" ::: "memory");)"));
+  writer_.line(pin);
+}
+
+void TilePrinter::print(const kir::BulkCopy& copy) {
+  writer_.prelude.use(Helper::BulkCopy);
+  const kir::TensorMap& map = kernel_.tensor_maps[copy.map];
+  const std::string target = addressOf(copy.target);
+  const std::string at =
+      join(copy.at, ", ", [&](const Expr& each) { return indices_.print(each).text; });
+  const std::string signal = addressOf(copy.signal.value_or(kir::Access{}));
+  writer_.line(str("copyBox(", target, ", ",
+                   map.box_width * map.box_height * sizeOf(kernel_.buffers[copy.source].dtype),
+                   ", map", copy.map, ", ", at, ", ", signal, ");"));
+}
+
+void TilePrinter::print(const kir::Mbarrier& mbarrier) {
+  writer_.prelude.use(Helper::BulkCopy);
+  const std::string at = addressOf(mbarrier.at);
+  if (mbarrier.arrivals > 0)
+    return writer_.line(str("setUpMbarriers(", at, ", ",
+                            kernel_.buffers[mbarrier.at.buffer].elements, ", ", mbarrier.arrivals,
+                            ");"));
+  const std::string parity = indices_.print(mbarrier.parity).text;
+  writer_.line(str("awaitPhase(", at, ", ", parity, ");"));
+}
+
+}  // namespace fusewright::codegen

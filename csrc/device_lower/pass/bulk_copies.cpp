@@ -1,0 +1,164 @@
+#include "device_lower/pass/bulk_copies.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "device_lower/analysis/lanes.h"
+
+namespace fusewright {
+namespace {
+
+class BoxMatcher {
+ public:
+  BoxMatcher(kir::Kernel& kernel, PassContext& context, const kir::For& rows)
+      : kernel_(kernel), context_(context), rows_(rows) {
+    kir::forEachStmt(rows.body, [&](const kir::Stmt& stmt) {
+      if (const auto* loop = stmt.as<kir::For>()) columns_ = loop;
+      if (const auto* branch = stmt.as<kir::If>()) guard_ = both(guard_, branch->guard);
+      if (const auto* assignment = stmt.as<kir::Assign>()) copy_ = assignment;
+    });
+  }
+
+  kir::BulkCopy match() {
+    constexpr int64_t kLongestSide = 256;
+    constexpr int kTargetAlignment = 128;
+    kir::Buffer& target = kernel_.buffers[copy_->targets[0].buffer];
+    require(context_.options.target.architecture >= 90, "only sm_90 has a copy engine");
+    require(columns_ != nullptr && rows_.body.size() == 1 &&
+                rows_.body[0].as<kir::For>() == columns_ && columns_->type == ParallelType::Bulk,
+            "bind its two innermost axes, and no others, to Bulk");
+    require(target.memory == MemoryType::Shared && target.stages > 1,
+            "it must be a circular buffer in shared memory");
+    require(std::ranges::all_of(guard_, picksThread), "it has a guard; pad it to whole tiles");
+    const int element = sizeOf(target.dtype);
+    const int64_t width = columns_->extent.offset();
+    const int64_t height = rows_.extent.offset();
+    require(
+        std::max(width, height) <= kLongestSide && width * element % kMaxVectorBytes == 0 &&
+            (target.swizzle == 0 || target.swizzle == width * element),
+        "its rows must be multiples of 16 bytes, as long as its swizzle, and no side above 256");
+    target.alignment = std::max(target.alignment, kTargetAlignment);
+    kir::BulkCopy result{
+        .target = {copy_->targets[0].buffer,
+                   copy_->targets[0].index - rows_.index * width - columns_->index},
+        .map = kernel_.tensor_maps.size()};
+    require(isOutsideBox(result.target.index) &&
+                isMultiple(result.target.index, target.alignment / element),
+            "its buffer must hold the box row after row, from an aligned start");
+
+    const kir::ValueNode& load = source();
+    result.source = load.access.buffer;
+    const auto [row_stride, within_row] = divideTerms(load.access.index, rows_.index);
+    kir::TensorMap map{result.source, width, height, row_stride, width, height, target.swizzle};
+    std::array<bool, 2> is_bounded = {};
+    for (const Condition& condition : load.guard) {
+      const size_t axis = condition.slack.contains(columns_->index) ? 0 : 1;
+      require(!condition.is_equality && !std::exchange(is_bounded.at(axis), true),
+              "each axis may have one upper bound");
+      (axis == 0 ? map.width : map.height) =
+          splitBound(condition.slack + (axis == 0 ? columns_ : &rows_)->index, result.at.at(axis));
+    }
+    const Expr rest = within_row - columns_->index - result.at[0] - result.at[1] * row_stride;
+    const int64_t lanes = kMaxVectorBytes / element;
+    const Expr address =
+        kernel_.signature.inputs[kernel_.buffers[result.source].input.value_or(0)].symbol.value_or(
+            0);
+    require(isOutsideBox(rest) && rest.plainlyNonNegative() && !row_stride.varies() &&
+                holds(atMost(1, row_stride)),
+            "its rows must be contiguous in the input, and evenly spaced");
+    require(isMultiple(row_stride, lanes) && isMultiple(rest, lanes) &&
+                isMultiple(result.at[0], lanes) && holds(multipleOf(address, kMaxVectorBytes)),
+            "its rows must be aligned to 16 bytes in the input");
+    constexpr int64_t kMostCoordinates = (int64_t{1} << 31) - 2 * kLongestSide;
+    require(holds(atMost(1, map.width)) && holds(atMost(1, map.height)) &&
+                holds(atMost(maxOf(map.width, map.height), kMostCoordinates)) &&
+                holds(atMost(kernel_.buffers[result.source].elements, kMostCoordinates * lanes)),
+            "its input is empty or too large");
+    result.at[2] = floorDiv(rest, lanes);
+    kernel_.tensor_maps.push_back(std::move(map));
+    return result;
+  }
+
+ private:
+  void require(bool is_met, const char* why) const {
+    if (!is_met)
+      throw ScheduleError(
+          str(kernel_.buffers[copy_->targets[0].buffer].name, " cannot be copied in bulk: ", why));
+  }
+
+  bool holds(const Condition& condition) const {
+    return context_.assumptions.demand(condition, "copy in bulk");
+  }
+
+  bool isMultiple(const Expr& expr, int64_t factor) const {
+    return Lanes(0, factor, context_.assumptions, /*is_required=*/true, "copy in bulk")
+        .isMultiple(expr);
+  }
+
+  static bool picksThread(const Condition& condition) {
+    return std::ranges::any_of(kThreadTypes, [&](ParallelType type) {
+      return condition == equalTo(kir::launchIndex(type), 0);
+    });
+  }
+
+  bool isOutsideBox(const Expr& expr) const {
+    return !expr.contains(rows_.index) && !expr.contains(columns_->index) &&
+           std::ranges::none_of(kThreadTypes, [&](ParallelType type) {
+             return expr.contains(kir::launchIndex(type));
+           });
+  }
+
+  const kir::ValueNode& source() const {
+    const kir::ValueNode* value = copy_->values[0].get();
+    if (value->kind == kir::ValueNode::Kind::Choose) {
+      const kir::ValueNode& filling = *value->operands[1];
+      require(filling.kind == kir::ValueNode::Kind::Constant && toDouble(filling.constant) == 0 &&
+                  !std::signbit(toDouble(filling.constant)) &&
+                  value->guard == value->operands[0]->guard,
+              "it may be padded only with zeros");
+      value = value->operands[0].get();
+    }
+    require(value->kind == kir::ValueNode::Kind::Load && copy_->lookups.empty() &&
+                kernel_.isReadOnly(value->access.buffer),
+            "it must be a plain copy of an input that nothing overwrites");
+    return *value;
+  }
+
+  // Takes `slack` as extent - 1 - start, sets `start` and gives the extent.
+  Expr splitBound(const Expr& slack, Expr& start) const {
+    for (const auto& [coefficient, monomial] : slack.terms()) {
+      if (monomial.varies()) start = start - monomial * coefficient;
+    }
+    require(isOutsideBox(start) && start.plainlyNonNegative(),
+            "each axis may have one upper bound");
+    return slack + start + 1;
+  }
+
+  kir::Kernel& kernel_;
+  PassContext& context_;
+  const kir::For& rows_;
+  const kir::For* columns_ = nullptr;
+  const kir::Assign* copy_ = nullptr;
+  Guard guard_;
+};
+
+void replaceBoxes(kir::Kernel& kernel, PassContext& context, kir::Body& body) {
+  for (kir::Stmt& stmt : body) {
+    auto* loop = stmt.as<kir::For>();
+    if (loop != nullptr && loop->type == ParallelType::Bulk) {
+      stmt.node = BoxMatcher(kernel, context, *loop).match();
+    } else if (loop != nullptr) {
+      replaceBoxes(kernel, context, loop->body);
+    }
+  }
+}
+
+}  // namespace
+
+void makeBulkCopies(kir::Kernel& kernel, PassContext& context) {
+  replaceBoxes(kernel, context, kernel.body);
+}
+
+}  // namespace fusewright

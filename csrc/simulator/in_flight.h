@@ -1,0 +1,48 @@
+// The asynchronous accesses to a block's shared memory that have yet to be awaited.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+namespace fusewright::sim {
+
+struct InFlight {
+  using Granules = std::vector<size_t>;
+
+  // Accesses that complete in the order in which their groups were closed.
+  struct Queue {
+    Granules open;
+    std::deque<Granules> closed;
+
+    // Closes a group, and gives all but the latest `groups_left`.
+    Granules await(int64_t groups_left) {
+      closed.push_back(std::move(open));
+      open.clear();
+      Granules done;
+      for (; std::ssize(closed) > groups_left; closed.pop_front())
+        done.insert(done.end(), closed.front().begin(), closed.front().end());
+      return done;
+    }
+  };
+
+  struct Mbarrier {
+    int64_t expected = 0;
+    int64_t arrived = 0;
+    int64_t phase = 0;  // the oldest that no thread has waited for
+    Granules writes;
+  };
+
+  Queue copies;
+  Queue products;                         // reads
+  std::map<int64_t, Mbarrier> mbarriers;  // by byte
+  // By granule; empty until there is such an access.
+  std::vector<bool> is_written;
+  std::vector<uint32_t> read_until;  // one more than the number of the last group that reads it
+  uint32_t product_groups = 0;       // closed so far
+  uint32_t complete_product_groups = 0;
+};
+
+}  // namespace fusewright::sim

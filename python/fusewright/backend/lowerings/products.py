@@ -1,0 +1,26 @@
+"""Matrix products. product_choice.py says which of them are generated."""
+
+from typing import Any
+
+import torch
+
+import fusewright as fw
+
+from .registry import Op, Tensor, constant, lowering, widen
+
+aten = torch.ops.aten
+
+
+@lowering(aten.mm.default, aten.bmm.default)
+def _product(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return fw.matmul(a, b)
+
+
+@lowering(aten.addmm.default, aten.baddbmm.default)
+def _add_product(op: Op, x: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    def scaled(term: Tensor, factor: float) -> Tensor:
+        return term if factor == 1 else term * factor
+
+    product = scaled(fw.wide_matmul(a, b), constant(alpha))
+    # With a beta of 0, not even a NaN in x shows.
+    return product if constant(beta) == 0 else product + scaled(widen(x), beta)

@@ -1,0 +1,115 @@
+// Matrix products through the automatic scheduler.
+
+#include "ops/automatic_fixture.h"
+
+namespace fusewright::test {
+namespace {
+
+using enum DataType;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+class Matmul : public AutomaticTest, public ::testing::WithParamInterface<bool> {
+ protected:
+  TensorView* matrix(int64_t rows, int64_t columns, bool transposed = false,
+                     DataType dtype = BFloat16) {
+    return transposed ? transpose(randomInput({columns, rows}, dtype))
+                      : randomInput({rows, columns}, dtype);
+  }
+
+  static bool onHopper() { return GetParam() && currentTarget().architecture == 90; }
+
+  // The names of the kernels.
+  std::vector<std::string> validated(const std::vector<TensorView*>& outputs) {
+    LowerOptions options{.fuse_always = true, .target = currentTarget()};
+    if (!GetParam()) options.target.architecture = 80;
+    FusionExecutorCache cache = cacheFor(outputs, options);
+    validate(cache, arguments);
+    std::vector<std::string> names;
+    for (const ExecutionPlan::Step& step : cache.plan(arguments).steps) {
+      names.push_back(step.scheduler);
+      compileCuda(emitCuda(*step.kernel).text, options.target.architecture);
+    }
+    return names;
+  }
+
+  static auto isProduct() { return HasSubstr(onHopper() ? "by wgmma" : "by mma.sync"); }
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, Matmul, ::testing::Bool(),
+                         [](const auto& info) { return info.param ? "Hopper" : "Ampere"; });
+
+TEST_P(Matmul, EveryLayoutWithRaggedTiles) {
+  std::vector<TensorView*> products;
+  for (const int layout : {0, 1, 2, 3}) {
+    const DataType dtype = layout % 3 == 0 ? Half : BFloat16;
+    TensorView* a = matrix(72, 328, layout % 2 == 1, dtype);
+    products.push_back(matmul(a, matrix(328, 40, layout / 2 == 1, dtype)));
+  }
+  EXPECT_THAT(validated(products), ElementsAre(isProduct(), isProduct(), isProduct(), isProduct()));
+}
+
+TEST_P(Matmul, OddSizesTakeTheGeneralPath) {
+  TensorView* a = matrix(67, 45);
+  EXPECT_THAT(validated({matmul(a, matrix(45, 71))}), ElementsAre(HasSubstr("by mma.sync")));
+}
+
+TEST_P(Matmul, BatchesBroadcast) {
+  TensorView* a = randomInput({2, 1, 16, 72}, Half);
+  TensorView* b = randomInput({3, 72, 24}, Half);
+  TensorView* c = randomInput({3, 24, 16}, Half);
+  validated({matmul(a, b), matmul(b, c)});
+}
+
+TEST_P(Matmul, VectorsAndEmptyOperands) {
+  TensorView* v = randomInput({40}, Half);
+  TensorView* m = matrix(40, 24, false, Half);
+  TensorView* nothing = matrix(5, 0, false, Half);
+  validated({matmul(v, m), matmul(transpose(m), v), matmul(v, v),
+             matmul(nothing, transpose(nothing)), matmul(transpose(nothing), nothing)});
+}
+
+TEST_P(Matmul, AnEpilogueWithInputsAndOutputsOfItsOwnFuses) {
+  TensorView* x = randomInput({2, 40, 80}, BFloat16);
+  TensorView* weight = matrix(72, 80);
+  TensorView* hidden = linear(x, weight, randomInput({72}, BFloat16));
+  EXPECT_THAT(validated({hidden, add(gelu(hidden), randomInput({2, 40, 72}, BFloat16))}),
+              ElementsAre(isProduct()));
+}
+
+TEST_P(Matmul, AnOperandMayBeReadAgainByTheEpilogue) {
+  TensorView* a = matrix(80, 72);
+  EXPECT_THAT(validated({add(matmul(a, matrix(72, 72)), a)}), ElementsAre(isProduct()));
+}
+
+TEST_P(Matmul, ARowThatATileSpansIsReducedInTheSameKernel) {
+  TensorView* a = randomInput({2, 24, 72}, Half);
+  TensorView* scores = matmul(a, transpose(randomInput({2, 100, 72}, Half)));
+  EXPECT_THAT(validated({softmax(mul(scores, 0.0625), 2), max(scores, {2})}),
+              ElementsAre(isProduct()));
+}
+
+TEST_P(Matmul, WiderRowsAndColumnsAreReducedApart) {
+  TensorView* a = matrix(8, 72);
+  TensorView* product = matmul(a, matrix(72, 264));
+  EXPECT_THAT(validated({max(product, {1})}), ElementsAre(isProduct(), StartsWith("inner")));
+  EXPECT_THAT(validated({max(product, {0})}), ElementsAre(isProduct(), StartsWith("outer")));
+}
+
+TEST_P(Matmul, AComputedOperandIsStoredFirst) {
+  TensorView* a = abs(matrix(16, 72));
+  EXPECT_THAT(validated({matmul(a, transpose(a))}), ElementsAre("pointwise", isProduct()));
+}
+
+TEST_P(Matmul, ValuesAndRefusals) {
+  TensorView* a = input({2, 3}, {1, 2, 3, 4, 5, 6}, Half);
+  TensorView* b = input({3, 2}, {1, 0, -1, 2, 0.5, 1}, Half);
+  expectTensor(matmul(a, b), {2, 2}, {0.5, 7, 2, 16});
+  expectValues(matmul(castOp(Double, a), castOp(Double, b)), {0.5, 7, 2, 16});
+  expectValues(linear(a, a, list({1, -1}, Half)), {15, 31, 33, 76});
+  EXPECT_THAT(errorOf([&] { matmul(a, castOp(Float, b)); }), HasSubstr("reals of one type"));
+}
+
+}  // namespace
+}  // namespace fusewright::test
