@@ -184,7 +184,9 @@ class Emitter {
       tensor = node.kind == Node::Kind::Reduce ? columnTotal(id) : define(id, pass)->fold();
     } else if (node.kind == Node::Kind::Product) {
       tensor = move("widen", node.per_element,
-                    {whole(stage(defineProduct(interface_, segment_, schedule_, node), node.per_element, true))}, node.dtype)
+                    {whole(stage(defineProduct(interface_, segment_, schedule_, node),
+                                 node.per_element, true))},
+                    node.dtype)
                    ->fold();
     } else if (isInShared(id)) {
       tensor = stage(move("reload", true, {whole(keptInShared(id))}, node.dtype), true, true);

@@ -243,7 +243,8 @@ TensorView* scheduleEpilogue(TensorView* tensor, const MatmulTiles& tiles, bool 
   if (across != nullptr) blocks = loops.merge(blocks, across);
   IterDomain* lanes = loops.peel(columns, tiles.n / kWarpSize);
   // The main loop needs whole warps, however short the rows.
-  IterDomain* x = tiles.spans_rows ? loops.peel(columns, kWarpSize) : std::exchange(columns, nullptr);
+  IterDomain* x =
+      tiles.spans_rows ? loops.peel(columns, kWarpSize) : std::exchange(columns, nullptr);
   IterDomain* y = loops.peel(rows, warpsAlongY(tiles));
   IterDomain* z = loops.peel(rows, warpsAlongZ(tiles));
   IterDomain* unrolled = loops.peel(
@@ -253,7 +254,10 @@ TensorView* scheduleEpilogue(TensorView* tensor, const MatmulTiles& tiles, bool 
   loops.arrange({{blocks, BIDx},
                  {rows, Serial},
                  {unrolled, Unroll},
-                 {z, TIDz}, {y, TIDy}, {columns, Unroll}, {x, TIDx},
+                 {z, TIDz},
+                 {y, TIDy},
+                 {columns, Unroll},
+                 {x, TIDx},
                  {lanes, Unroll}});
   return tensor;
 }

@@ -80,7 +80,7 @@ void bindReductions(nb::module_& m) {
   define("argmax", &argmax);
   define("argmin", &argmin);
   define("mean", &mean);
-  
+
   m.def("var", &var, "x"_a, "axes"_a, "correction"_a = 1, "keep_dim"_a = false);
   m.def(
       "welford",

@@ -15,7 +15,8 @@ void bindProducts(nb::module_& m) {
 
   const MatmulTiles usual;
   nb::class_<MatmulTiles>(m, "MatmulTiles")
-      .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, bool, bool, bool, DataType, bool, bool>(),
+      .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t, int64_t, bool, bool, bool,
+                    DataType, bool, bool>(),
            nb::kw_only(), "m"_a = usual.m, "n"_a = usual.n, "k"_a = usual.k,
            "stages"_a = usual.stages, "warps_m"_a = usual.warps_m, "warps_n"_a = usual.warps_n,
            "on_hopper"_a = usual.on_hopper, "a_along_k"_a = usual.a_along_k,

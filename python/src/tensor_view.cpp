@@ -60,7 +60,7 @@ void definePrimitives(nb::class_<TensorView>& type) {
       .def("promote_reuse", &TensorView::promoteReuse, "promote"_a = true)
       .def_prop_ro("should_promote_reuse", &TensorView::shouldPromoteReuse)
       .def("swizzle_storage", &TensorView::swizzleStorage, "bytes"_a)
-.def("copy_async", &TensorView::copyAsync)
+      .def("copy_async", &TensorView::copyAsync)
       .def("circular_buffer", &TensorView::circularBuffer, "stages"_a)
       .def_prop_ro("stages", &TensorView::stages)
       .def("cache_after", &TensorView::cacheAfter)

@@ -234,12 +234,15 @@ class Prefetcher {
         if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
       }
     });
-    const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index); before.push_back({kir::Allocate{mbarriers}});
+    const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index);
+    before.push_back({kir::Allocate{mbarriers}});
     before.push_back({kir::Mbarrier{{mbarriers}, bulkCopiesIn(copies)}});
     before.push_back(
         {kir::Sync{.reason = "the mbarriers are set up before other threads wait at them"}});
-    before.push_back({kir::For{
-        early, first.stages - 1, ParallelType::Unroll, {inIteration(copies, loop, first.stages == 2 ? 0 : early)}}});
+    before.push_back({kir::For{early,
+                               first.stages - 1,
+                               ParallelType::Unroll,
+                               {inIteration(copies, loop, first.stages == 2 ? 0 : early)}}});
     head.push_back(
         {kir::Mbarrier{.at = signal, .parity = floorMod(floorDiv(loop.index, first.stages), 2)}});
     letProductsOverlap(loop.body, fetches, after);

@@ -39,7 +39,11 @@ class ProductMatcher {
     const auto picksBlock = [](const Condition& condition) {
       return !substitute(condition.slack, {{kir::launchIndex(ParallelType::BIDx), 0}}).varies();
     };
-    require(body.size() == 1 && (branch == nullptr ? body[0].as<kir::Assign>() != nullptr : branch->body.size() == 1 && branch->body[0].as<kir::Assign>() != nullptr && std::ranges::all_of(branch->guard, picksBlock)),
+    require(body.size() == 1 &&
+                (branch == nullptr
+                     ? body[0].as<kir::Assign>() != nullptr
+                     : branch->body.size() == 1 && branch->body[0].as<kir::Assign>() != nullptr &&
+                           std::ranges::all_of(branch->guard, picksBlock)),
             "its tile has a guard; pad the operands to whole tiles");
     return branch == nullptr ? Guard{} : branch->guard;
   }
@@ -206,7 +210,7 @@ const kir::Mma* groupProductIn(const kir::Stmt& stmt) {
   if (loop != nullptr && loop->type == ParallelType::Unroll && loop->body.size() == 1)
     return groupProductIn(loop->body[0]);
   if (const auto* branch = stmt.as<kir::If>()) return groupProductIn(branch->body[0]);
-const auto* product = stmt.as<kir::Mma>();
+  const auto* product = stmt.as<kir::Mma>();
   return product != nullptr && product->by_warpgroup ? product : nullptr;
 }
 
@@ -218,7 +222,7 @@ void replaceNests(const kir::Kernel& kernel, PassContext& context, kir::Body& bo
     if (isMmaLoop(loop)) {
       if (const ProductMatcher matcher(kernel, context, *loop, facts); matcher.isUpdate()) {
         const Guard guard = matcher.guard();
- stmt = kir::guarded(guard, {matcher.match()});
+        stmt = kir::guarded(guard, {matcher.match()});
         continue;
       }
       loop->type = ParallelType::Unroll;

@@ -27,7 +27,11 @@ aten = torch.ops.aten
 
 
 def translate(
-    module: fx.GraphModule, device: torch.device, options: Options, is_backward: bool, target: fw.Target | None = None
+    module: fx.GraphModule,
+    device: torch.device,
+    options: Options,
+    is_backward: bool,
+    target: fw.Target | None = None,
 ) -> Program:
     """Kernels are generated for the tensors on `device`."""
     translator = Translator(device, options, target)

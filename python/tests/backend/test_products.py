@@ -1,9 +1,21 @@
 """Matrix products: their values, and which of them are generated."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import NAN, check, check_gradients, compiled, fallbacks, normal
+from backend_support import (
+    NAN,
+    ON_GPU,
+    assert_matches,
+    check,
+    check_gradients,
+    compiled,
+    fallbacks,
+    integers,
+    normal,
+)
 
 import fusewright as fw
 
@@ -54,3 +66,35 @@ def test_auto_fuses_where_the_saved_traffic_outweighs_the_main_loop(after, depth
 def test_an_unknown_choice_is_refused():
     with pytest.raises(Exception, match="'auto', 'fused' or 'aten'"):
         compiled(torch.relu, matmul="cutlass")(normal(2))
+
+
+def awkward_matrix(draw, batch, rows, columns, dtype):
+    """Transposed or not, cut from a larger one at any offset, and perhaps shared by the batch."""
+    flips, margin = draw.random() < 0.5, draw.choice([0, 0, 8, 3])
+    height, width = (columns, rows) if flips else (rows, columns)
+    whole = integers(-2, 3, draw.choice([1, batch]), height, width + margin, dtype=dtype)
+    part = whole[..., margin:].expand(batch, -1, -1)
+    return part.mT if flips else part
+
+
+EPILOGUES = [
+    lambda y, x: y,
+    lambda y, x: (y + x).relu(),
+    lambda y, x: (y.mT + 1, y * x[:, :1]),
+    lambda y, x: (y - y.amax(2, keepdim=True), y.amin(1)),
+    lambda y, x: y.flatten(1)[:, ::2] + 1,
+    lambda y, x: torch.cat([y, x], 2).float().sum(2),
+]
+
+
+@pytest.mark.parametrize("seed", range(60 if ON_GPU else 12))
+def test_random_layouts_and_epilogues_are_exact_on_small_integers(seed):
+    draw = random.Random(seed)
+    step, most = draw.choice([1, 8, 8]), 700 if ON_GPU else 150
+    m, n, k = (draw.randrange(step, most, step) for _ in range(3))
+    batch, dtype = draw.randint(1, 40 if ON_GPU else 2), draw.choice([HALF, torch.bfloat16])
+    a, b = awkward_matrix(draw, batch, m, k, dtype), awkward_matrix(draw, batch, k, n, dtype)
+    x = integers(-2, 3, batch, m, n, dtype=dtype)
+    after = EPILOGUES[seed % len(EPILOGUES)]
+    got = compiled(lambda a, b, x: after(torch.bmm(a, b), x), dynamic=draw.random() < 0.5)(a, b, x)
+    assert_matches(got, after((a.double() @ b.double()).to(dtype), x), tolerance=0, layouts=False)
