@@ -81,6 +81,15 @@ TEST_F(Primitives, ACircularBufferHoldsItsStagesAndServesShortLoops) {
   for (const int64_t count : {1, 2, 3}) rerun({Tensor::random({count, 128})});
 }
 
+TEST_F(Primitives, AThreadKeepsItsElementsInStagesThatAreRoundedUp) {
+  TensorView* tile = shared(set(input({7, 5})), "tile");
+  bindAxes(output(neg(tile)), {Serial, TIDx});
+  bindAxes(tile, {Serial, TIDx})->inlineAt(1)->circularBuffer(2);
+  const MemoryPlan plan = run();
+  EXPECT_EQ(plan.shared_bytes, 2 * 8 * 4);
+  EXPECT_EQ(plan.barriers, 0);
+}
+
 TEST_F(Primitives, OtherThreadsReadACopyOnlyAfterItsWaitAndABarrier) {
   pipeline(2, /*backwards=*/true);
   EXPECT_EQ(run().barriers, 2);

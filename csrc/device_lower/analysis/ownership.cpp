@@ -38,6 +38,13 @@ void suggestPeriods(const Digit& digit, const Expr& index, std::vector<Expr>& pe
   for (const Expr& other : symbolsOf(digit.rest)) {
     if (other.varies()) suggest(divideTerms(digit.rest, other).quotient);
   }
+  // The stage of a circular buffer.
+  for (const auto& [coefficient, monomial] : digit.rest.terms()) {
+    for (const Expr& atom : monomial.factors()) {
+      if (atom.kind() == Expr::Kind::Mod && atom.varies())
+        suggest(divideTerms(digit.rest, atom).quotient);
+    }
+  }
 }
 
 bool fitsPeriod(const Digit& digit, int64_t origin, const Expr& period) {
