@@ -85,6 +85,7 @@ struct Collective {
 // `in_flight` groups are incomplete.
 struct AwaitCopies {
   int64_t in_flight = 0;
+  bool ends_prologue = false;  // a loop follows, and only its wait completes these copies
 };
 
 // An operand of Mma, in shared memory: groups of 8 rows, each of 16 elements along k.

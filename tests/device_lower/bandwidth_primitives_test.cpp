@@ -96,6 +96,15 @@ TEST_F(Primitives, OtherThreadsReadACopyOnlyAfterItsWaitAndABarrier) {
   EXPECT_EQ(needlessBarriers(), 0);
 }
 
+TEST_F(Primitives, CopiesFromAheadOfALoopAreOrderedAfterItsWait) {
+  // With more stages than iterations, the loop itself copies nothing.
+  TensorView* tile = shared(set(input({3})), "tile");
+  output(neg(tile))->split(0, 2);
+  bindAxes(tile->split(0, 2), {Serial, TIDx})->inlineAt(1)->circularBuffer(4);
+  EXPECT_EQ(run().barriers, 1);
+  EXPECT_EQ(needlessBarriers(), 0);
+}
+
 TEST_F(Primitives, ACopyInFlightKeepsItsBufferAlive) {
   TensorView* x = input({7, 32});
   TensorView* ahead = shared(set(x), "ahead");

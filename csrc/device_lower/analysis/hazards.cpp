@@ -21,7 +21,9 @@ bool orders(const Outline& outline, const Hazard& hazard, const Barrier& barrier
   if (barrier.reach < hazard.reach) return false;
   const Site& earlier = outline.sites[hazard.earlier];
   const Site& later = outline.sites[hazard.later];
-  const bool follows = (later.writes ? earlier.position : earlier.completes) < barrier.position;
+  // Copies into one buffer may be in flight together, since they fill different stages.
+  const bool refills = later.writes && later.access.buffer == earlier.access.buffer;
+  const bool follows = (refills ? earlier.position : earlier.completes) < barrier.position;
   const bool precedes = barrier.position <= later.position;
   if (!hazard.crosses_back_edge)
     return follows && precedes && accompanies(outline, barrier, earlier.scope, later.scope);
@@ -80,8 +82,11 @@ std::vector<Hazard> orderings(const Outline& outline, size_t a, size_t b) {
   if (a > b) std::swap(a, b);
   std::vector<Hazard> hazards;
   const size_t common = outline.commonScope(outline.sites[a].scope, outline.sites[b].scope);
+  // The barrier between a copy and its reader stands in the loop of its wait.
+  const size_t awaited_in =
+      outline.commonScope(outline.sites[a].completes_in, outline.sites[b].scope);
   if (outline.sites[a].position < outline.sites[b].position)
-    hazards.push_back({a, b, common, false});
+    hazards.push_back({a, b, outline.sites[b].writes ? common : awaited_in, false});
   for (size_t scope = common; scope != 0; scope = outline.scopes[scope].parent) {
     if (!outline.scopes[scope].index) continue;
     hazards.push_back({b, a, scope, true});

@@ -64,9 +64,8 @@ class Surveyor {
         }
       } else if (const auto* sync = stmt.as<kir::Sync>()) {
         outline_.barriers.push_back({stmt.position, scope, sync->scope});
-      } else if (stmt.as<kir::AwaitCopies>() != nullptr) {
-        for (const size_t site : std::exchange(in_flight_, {}))
-          outline_.sites[site].completes = stmt.position;
+      } else if (const auto* wait = stmt.as<kir::AwaitCopies>()) {
+        complete(*wait, stmt.position, scope);
       } else if (const auto* allocation = stmt.as<kir::Allocate>()) {
         outline_.home_of[allocation->buffer] = scope;
       }
@@ -79,6 +78,16 @@ class Surveyor {
             {std::move(effect.access), effect.writes, both(guard, effect.guard), stmt.position,
              scope, effect.writes && stmt.as<kir::BulkCopy>() != nullptr, stmt.position});
       }
+    }
+  }
+
+  // A circular buffer's first copies pass the wait of their prologue, and arrive at the next one:
+  // that of the loop which reads them.
+  void complete(const kir::AwaitCopies& wait, int position, size_t scope) {
+    for (const size_t site : std::exchange(in_flight_, {})) {
+      outline_.sites[site].completes = position;
+      outline_.sites[site].completes_in = scope;
+      if (wait.ends_prologue) in_flight_.push_back(site);
     }
   }
 

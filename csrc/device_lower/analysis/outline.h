@@ -28,6 +28,7 @@ struct Site {
   size_t scope;
   bool is_bulk = false;  // an mbarrier orders it before the reads of its buffer
   int completes;         // for an asynchronous write, the position of its wait
+  size_t completes_in = scope;
 };
 
 // It stands just ahead of `position`, so that it can be a real statement or a planned one.

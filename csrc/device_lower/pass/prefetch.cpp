@@ -284,7 +284,7 @@ class Prefetcher {
       head.push_back(inIteration(fetch.body, loop, loop.index + buffer.stages - 1));
     }
     const kir::AwaitCopies wait{stagesOf(std::ranges::min(fetches, {}, stagesOf)) - 1};
-    prologue.body.push_back({wait});
+    prologue.body.push_back({kir::AwaitCopies{wait.in_flight, /*ends_prologue=*/true}});
     before.push_back({std::move(prologue)});
     head.push_back({wait});
   }
