@@ -50,8 +50,8 @@ class Prelude {
   std::string function(Opcode opcode, DataType type, bool approximate);
 
   // For a function whose text is made to measure.
-  void define(const std::string& name, std::string text) {
-    functions_.try_emplace(name, std::move(text));
+  void define(const std::string& name, const std::string& text) {
+    functions_.try_emplace(name, text);
   }
   std::string text() const;
 

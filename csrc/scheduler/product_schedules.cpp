@@ -167,7 +167,7 @@ double estimateProductTime(const Situation& situation, const Segment& segment,
                            const Schedule& schedule, int64_t shared_bytes, const Target& target) {
   constexpr double kLaunch = 1.8;
   constexpr double kFillAndDrain = 2.5;       // of a block's pipeline
-  constexpr double kRowReduction = 0.07;      // a warp takes its rows in turn
+  constexpr double kRowReduction = 0.12;      // a warp takes its rows in turn
   constexpr double kCacheBytesAnSm = 62'000;  // a microsecond
   const MatmulTiles& tiles = schedule.tiles;
   const ProductSizes sizes = sizesOfProduct(situation, segment, schedule);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/target.h"
 #include "ops/define.h"
 #include "ops/reduction.h"
 #include "scheduler/loops.h"

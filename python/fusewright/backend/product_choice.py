@@ -42,7 +42,7 @@ def _is_ahead(node: fx.Node) -> bool:
         if strides[0] != 1 or any(stride % _ALIGNMENT for stride in strides[1:]):
             return False
     loss = _LOSS_PER_RESULT + hint_of(a.shape[-1]) * _LOSS_PER_TERM
-    return _passes_saved(node) * result.itemsize * _BYTE > loss
+    return bool(_passes_saved(node) * result.itemsize * _BYTE > loss)
 
 
 def _count(fake: torch.Tensor) -> int:

@@ -98,3 +98,36 @@ def test_random_layouts_and_epilogues_are_exact_on_small_integers(seed):
     after = EPILOGUES[seed % len(EPILOGUES)]
     got = compiled(lambda a, b, x: after(torch.bmm(a, b), x), dynamic=draw.random() < 0.5)(a, b, x)
     assert_matches(got, after((a.double() @ b.double()).to(dtype), x), tolerance=0, layouts=False)
+
+
+def whole_numbers(*sizes):
+    return integers(-2, 3, *sizes, dtype=HALF)
+
+
+SURROUNDINGS = {
+    "over its own operand": lambda a, b: a.copy_(a @ b) + 1,
+    "onto its own operand": lambda a, b: b.addmm_(a, b) * 2,
+    "flipped operands": lambda a, b: a.flip(0) @ b.flip(1),
+    "strided operands": lambda a, b: a[::2, ::2] @ b[::2],
+    "a chain": lambda a, b: (a @ b).clamp(-2, 2) @ b.T,
+    "two in one sum": lambda a, b: a @ b + (a @ a).T,
+    "looked up": lambda a, b: (a @ b)[a[0].long().abs()],
+    "gated halves": lambda a, b: torch.mul(*(a @ b).sign().chunk(2, -1)),
+    "broadcast": lambda a, b: (a @ b)[None] + b[:3, None],
+    "groups of columns": lambda a, b: (a @ b).view(72, 9, 8).float().sum(2),
+    "argmax": lambda a, b: (a @ b).argmax(1),
+    "normalized": lambda a, b: F.layer_norm(a @ b, (72,)),
+    "diagonal": lambda a, b: (a @ b).diagonal() + 1,
+}
+
+
+@pytest.mark.parametrize("name", SURROUNDINGS)
+def test_what_surrounds_a_product(name):
+    check(SURROUNDINGS[name], (whole_numbers(72, 72), whole_numbers(72, 72)))
+
+
+def test_special_values_count_only_inside_the_operands():
+    a, b = whole_numbers(20, 88), whole_numbers(88, 24)
+    a[:, 72:] = b[72:] = a[3, 71] = NAN
+    b[71, 5] = float("inf")
+    check(lambda a, b: a @ b, (a[:, :72], b[:72]))

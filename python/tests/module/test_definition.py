@@ -109,7 +109,7 @@ def test_every_operation_of_the_headers_is_bound():
     names = re.findall(r"^[A-Zs][\w:<>*]+ (\w+)\(", text, re.MULTILINE)
     assert len(names) > 80
     snake_case = [re.sub(r"(?<=.)([A-Z])", r"_\1", name).lower() for name in names]
-    assert [name for name in snake_case if not hasattr(fw, name)] == ["multiplication_of"]
+    assert [name for name in snake_case if not hasattr(fw, name)] == []
 
 
 def test_expressions_are_canonical():
