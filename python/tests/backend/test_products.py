@@ -106,7 +106,7 @@ def whole_numbers(*sizes):
 
 SURROUNDINGS = {
     "over its own operand": lambda a, b: a.copy_(a @ b) + 1,
-    "onto its own operand": lambda a, b: b.addmm_(a, b) * 2,
+    "onto its own operand": lambda a, b: b.copy_(torch.addmm(b, a, b)) * 2,
     "flipped operands": lambda a, b: a.flip(0) @ b.flip(1),
     "strided operands": lambda a, b: a[::2, ::2] @ b[::2],
     "a chain": lambda a, b: (a @ b).clamp(-2, 2) @ b.T,
