@@ -239,10 +239,8 @@ class Prefetcher {
     before.push_back({kir::Mbarrier{{mbarriers}, bulkCopiesIn(copies)}});
     before.push_back(
         {kir::Sync{.reason = "the mbarriers are set up before other threads wait at them"}});
-    before.push_back({kir::For{early,
-                               first.stages - 1,
-                               ParallelType::Unroll,
-                               {inIteration(copies, loop, first.stages == 2 ? 0 : early)}}});
+    before.push_back({kir::For{
+        early, first.stages - 1, ParallelType::Unroll, {inIteration(copies, loop, early)}}});
     head.push_back(
         {kir::Mbarrier{.at = signal, .parity = floorMod(floorDiv(loop.index, first.stages), 2)}});
     letProductsOverlap(loop.body, fetches, after);

@@ -36,7 +36,7 @@ void liftOutOfLoop(kir::Stmt& stmt) {
     return;
   Guard lifted = plainBranch(loop->body.back())->guard;
   std::erase_if(lifted, [&](const Condition& each) {
-    return !loop->isTrivial() && each.slack.contains(loop->index);
+    return !isLaunch(loop->type) && each.slack.contains(loop->index);
   });
   if (lifted.empty()) return;
   kir::Body rest = without(lifted, std::move(loop->body.back()));
