@@ -4,7 +4,6 @@ The functional graph views the new value instead. AOTAutograd wants only the lay
 result, to lay over the input; so the new value would be stored twice, and its offset be wrong.
 """
 
-import operator
 from typing import Any
 
 import torch
@@ -12,14 +11,14 @@ from torch import fx
 from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMeta
 
 from .editing import Editor
-from .lowerings import VIEWS
+from .lowerings import is_alias
 
 
 def _replayed(node: fx.Node, new_values: list[Any], given: fx.Node) -> fx.Node | None:
     """The same chain of views on `given`, if it starts at one of `new_values`."""
     if node in new_values:
         return given
-    if node.target not in VIEWS and node.target is not operator.getitem:
+    if not is_alias(node):
         return None
     source = _replayed(node.all_input_nodes[0], new_values, given)
     if source is None:
@@ -32,7 +31,7 @@ def view_inputs_not_their_updates(graph: fx.Graph, facts: ViewAndMutationMeta) -
     results = list(output.args[0])
     # Results are effect tokens, then the new values that AOTAutograd copies, then the user's.
     tokens = len(facts.tokens)
-    inputs = [node for node in graph.nodes if node.op == "placeholder"][tokens:]
+    inputs = graph.find_nodes(op="placeholder")[tokens:]
     copied = dict(zip(facts.mutated_inp_runtime_indices, results[tokens:], strict=False))
     for position, info in enumerate(facts.output_info, start=tokens + len(copied)):
         if info.output_type not in (OutputType.alias_of_input, OutputType.is_input):

@@ -9,6 +9,7 @@ from torch._decomp import get_decompositions
 from torch._prims_common import get_computation_dtype
 
 from .lowerings import LOWERINGS, VIEWS
+from .lowerings.reductions import MEAN
 from .lowerings.registry import functional_overloads
 
 aten = torch.ops.aten
@@ -36,8 +37,6 @@ _FOR_EACH = """
     rsqrt sign sqrt sub
 """
 
-_MEAN = 1
-
 
 def _nll_loss_backward(
     grad: torch.Tensor,
@@ -53,7 +52,7 @@ def _nll_loss_backward(
     target = target.long() if x.dim() > 1 else target.long().reshape(())
     counts = target != ignore_index
     scale = -grad.to(get_computation_dtype(x.dtype))
-    if reduction == _MEAN:
+    if reduction == MEAN:
         scale = scale / total_weight
     if weight is not None:
         scale = scale * weight[torch.where(counts, target, 0).reshape(-1)].view(target.shape)

@@ -11,18 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import fusewright as fw
 
-DTYPES = {
-    torch.bool: fw.DataType.Bool,
-    torch.uint8: fw.DataType.UInt8,
-    torch.int8: fw.DataType.Int8,
-    torch.int16: fw.DataType.Int16,
-    torch.int32: fw.DataType.Int32,
-    torch.int64: fw.DataType.Int64,
-    torch.float16: fw.DataType.Half,
-    torch.bfloat16: fw.DataType.BFloat16,
-    torch.float32: fw.DataType.Float,
-    torch.float64: fw.DataType.Double,
-}
+DTYPES = {dtype.to_torch(): dtype for dtype in fw.DataType}
 
 
 def fake_of(node: Any) -> Any:

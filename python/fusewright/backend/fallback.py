@@ -11,7 +11,7 @@ from torch.fx.node import map_arg
 import fusewright as fw
 
 from .fakes import DTYPES, fake_of, tensors_in
-from .lowerings import LOWERINGS, VIEWS
+from .lowerings import LOWERINGS, VIEWS, is_alias
 from .options import Options
 from .program import Script
 from .steps import Operand, Result, Slot, Step, View, as_operand
@@ -28,24 +28,21 @@ class FallbackError(RuntimeError):
     """An operation would run through ATen, and the options forbid it."""
 
 
-def _is_generated(node: fx.Node) -> bool:
+def _may_be_generated(node: fx.Node) -> bool:
     """Whether a kernel may read its operands."""
     return node.target in LOWERINGS or node.target is aten.copy_.default
 
 
-def _is_alias(node: fx.Node) -> bool:
-    return node.target in VIEWS or node.target is operator.getitem
-
-
 def _may_reach_a_kernel(node: fx.Node) -> bool:
     return any(
-        _may_reach_a_kernel(user) if _is_alias(user) else _is_generated(user) for user in node.users
+        _may_reach_a_kernel(user) if is_alias(user) else _may_be_generated(user)
+        for user in node.users
     )
 
 
 def is_read_by_layout(node: fx.Node) -> bool:
     """Whether its readers rely on the strides that tracing predicted. ATen's own do not."""
-    return any(user.target in VIEWS or _is_generated(user) for user in node.users)
+    return any(user.target in VIEWS or _may_be_generated(user) for user in node.users)
 
 
 def _same(tensor: fw.TensorView) -> fw.TensorView:
@@ -77,7 +74,7 @@ class Fallback:
         step = Step(node.target, as_operand(args), as_operand(kwargs), [])
 
         fake = fake_of(node)
-        if isinstance(fake, list | tuple) and all(map(_is_alias, node.users)):
+        if isinstance(fake, list | tuple) and all(map(is_alias, node.users)):
             values = [
                 self._result(step, i, each, [u for u in node.users if u.args[1] == i], is_late)
                 for i, each in enumerate(fake)

@@ -1,6 +1,5 @@
 """Decides which of a graph's writes to its inputs the kernels can make themselves."""
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -9,7 +8,7 @@ from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .fakes import fake_of, may_overlap, mutates, storages_of
-from .lowerings import VIEWS
+from .lowerings import is_alias
 
 
 def copies_made_in_place(graph: fx.Graph, is_ours: Callable[[fx.Node], bool]) -> set[fx.Node]:
@@ -36,10 +35,7 @@ def copies_made_in_place(graph: fx.Graph, is_ours: Callable[[fx.Node], bool]) ->
         return (
             all(map(is_ours, write.all_input_nodes))
             and all(user.op == "output" for user in write.users)
-            and all(
-                node in (target, write) or node.target in VIEWS or node.target is operator.getitem
-                for node in aliases
-            )
+            and all(node in (target, write) or is_alias(node) for node in aliases)
         )
 
     ours = {write for write in writes if any(map(is_ours, write.all_input_nodes))}

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .editing import Editor
 from .fakes import fake_of, is_empty, is_plain, mutates
-from .lowerings import VIEWS, pooling
+from .lowerings import VIEWS, is_alias, pooling
 
 aten = torch.ops.aten
 
@@ -157,7 +157,7 @@ def _as_permute(node: fx.Node) -> None:
 def _never_recompute_readers(node: fx.Node) -> None:
     """The partitioner would save an input that the forward overwrites, and read the new values."""
     for user in node.users:
-        if user.target in VIEWS or user.target is operator.getitem:
+        if is_alias(user):
             _never_recompute_readers(user)
         elif user.op == "call_function" and not mutates(user):
             user.meta["recompute"] = CheckpointPolicy.MUST_SAVE

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from .._torch import copy_elements
+
 Frame = list[Any]
 
 _untracked_view: Callable[..., torch.Tensor]
@@ -82,11 +84,9 @@ def as_operand(tree: Any) -> Operand:
     """Nested lists, tuples and dicts whose leaves may be operands, as one operand."""
     if isinstance(tree, Operand):
         return tree
-    if not isinstance(tree, list | tuple | dict):
-        return Constant(tree)
-    items = [as_operand(item) for item in (tree.values() if isinstance(tree, dict) else tree)]
     if not _holds_operand(tree):
         return Constant(tree)
+    items = [as_operand(item) for item in (tree.values() if isinstance(tree, dict) else tree)]
     if isinstance(tree, dict):
         keys = list(tree)
         return Collection(lambda values: dict(zip(keys, values, strict=True)), items)
@@ -113,8 +113,7 @@ def in_layout(tensor: Any, sizes: Sequence[int], strides: Sequence[int]) -> Any:
     if all(n == 1 or a == b for n, a, b in zip(sizes, actual, strides, strict=True)):
         return tensor.as_strided(sizes, strides)
     copy = tensor.new_empty_strided(sizes, strides)
-    distinct = tuple(slice(1) if stride == 0 else slice(None) for stride in strides)
-    copy[distinct].copy_(tensor[distinct])
+    copy_elements(copy, tensor)
     return copy
 
 

@@ -55,7 +55,7 @@ class Translator:
 
     def add_graph(self, module: fx.GraphModule, is_backward: bool) -> None:
         graph = module.graph
-        placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        placeholders = graph.find_nodes(op="placeholder")
         given = self._inputs.placeholders(list(map(fake_of, placeholders)))
         for node, value in zip(placeholders, given, strict=True):
             self.values[node] = value

@@ -1,7 +1,7 @@
 """ATen operations, written with the fusion's. Importing a module fills the tables."""
 
 from . import creation, lookups, movement, norms, pointwise, pooling, products, reductions, views
-from .registry import LOWERINGS, VIEWS, Op, Unsupported
+from .registry import LOWERINGS, VIEWS, Op, Unsupported, is_alias
 
 __all__ = [
     "LOWERINGS",
@@ -9,6 +9,7 @@ __all__ = [
     "Op",
     "Unsupported",
     "creation",
+    "is_alias",
     "lookups",
     "movement",
     "norms",

@@ -7,15 +7,11 @@ import torch
 import fusewright as fw
 
 from ..fakes import is_empty
-from .registry import Op, Tensor, Unsupported, cast, lowering
+from .registry import Op, Tensor, Unsupported, cast, lowering, with_an_axis
 
 aten = torch.ops.aten
 
 _MASKS = (fw.DataType.Bool, fw.DataType.UInt8)
-
-
-def _with_an_axis(x: Tensor) -> Tensor:
-    return x if x.rank else fw.unsqueeze(x, 0)
 
 
 @lowering(aten.embedding.default)
@@ -25,12 +21,12 @@ def embedding(op: Op, weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
 
 @lowering(aten.index_select.default)
 def index_select(op: Op, x: Tensor, axis: int, indices: Tensor) -> Tensor:
-    return fw.index_select(_with_an_axis(x), axis, indices)
+    return fw.index_select(with_an_axis(x), axis, indices)
 
 
 @lowering(aten.gather.default)
 def gather(op: Op, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool = False) -> Tensor:
-    return fw.gather(_with_an_axis(x), axis, _with_an_axis(indices))
+    return fw.gather(with_an_axis(x), axis, with_an_axis(indices))
 
 
 @lowering(aten.index.Tensor, aten._unsafe_index.Tensor)

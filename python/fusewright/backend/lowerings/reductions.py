@@ -9,17 +9,18 @@ from torch import fx
 import fusewright as fw
 
 from ..fakes import all_equal, fake_of, is_empty
-from .registry import REALS, Op, Tensor, Unsupported, cast, lowering, widen
+from .registry import REALS, Op, Tensor, Unsupported, cast, lowering, widen, with_an_axis
 
 aten = torch.ops.aten
 
-_NO_REDUCTION, _MEAN = 0, 1
+# A loss's `reduction`.
+NO_REDUCTION, MEAN = 0, 1
 
 
 def _over(x: Tensor, axes: Any) -> tuple[Tensor, list[int]]:
-    """No axes stand for all. A single number is reduced as a row of one."""
+    """No axes stand for all."""
     if x.rank == 0:
-        return fw.unsqueeze(x, 0), [0]
+        return with_an_axis(x), [0]
     axes = [axes] if isinstance(axes, int) else axes
     return x, [axis % x.rank for axis in axes] if axes else list(range(x.rank))
 
@@ -109,7 +110,7 @@ def std_mean(op: Op, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
 
 def _row(op: Op, x: Tensor) -> Tensor:
     """In the result's type, which `half_to_float` makes another than the operand's."""
-    return cast(x if x.rank else fw.unsqueeze(x, 0), op.dtype)  # type: ignore[no-any-return]
+    return cast(with_an_axis(x), op.dtype)  # type: ignore[no-any-return]
 
 
 @lowering(aten._softmax.default)
@@ -133,8 +134,7 @@ def log_softmax(op: Op, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
 def softmax_backward(op: Op, grad: Tensor, y: Tensor, axis: int, input_dtype: Any) -> Tensor:
     is_log = op.node.target is aten._log_softmax_backward_data.default
     function = fw.log_softmax_backward if is_log else fw.softmax_backward
-    grad, y = (each if each.rank else fw.unsqueeze(each, 0) for each in (grad, y))
-    return function(grad, y, axis)
+    return function(with_an_axis(grad), with_an_axis(y), axis)
 
 
 def _logits_of(op: Op) -> Tensor | None:
@@ -167,8 +167,8 @@ def nll_loss(
     if weight is not None:
         weights = fw.where(counts, widen(fw.index_select(weight, 0, classes)), 0)
         losses = fw.mul(losses, weights)
-    if reduction == _NO_REDUCTION and op.fake_argument(0).dim() > 1:
+    if reduction == NO_REDUCTION and op.fake_argument(0).dim() > 1:
         return losses, fw.zeros([], op.dtype)
     axes = list(range(losses.rank))
     total, total_weight = fw.sum(losses, axes), fw.sum(weights, axes)
-    return fw.div(total, total_weight) if reduction == _MEAN else total, total_weight
+    return fw.div(total, total_weight) if reduction == MEAN else total, total_weight

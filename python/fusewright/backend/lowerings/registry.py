@@ -1,5 +1,6 @@
 """The tables of lowerings, and what a lowering may ask of the node that it stands for."""
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,6 +41,11 @@ def widen(x: Any) -> Any:
     return cast(x, compute_type(x.dtype)) if isinstance(x, Tensor) else x
 
 
+def with_an_axis(x: Tensor) -> Tensor:
+    """ATen takes a single number as a row of one."""
+    return x if x.rank else fw.unsqueeze(x, 0)
+
+
 def constant(number: Any) -> Any:
     """For an argument that must be known now."""
     if not isinstance(number, int | float):
@@ -68,9 +74,10 @@ class Op:
     def sizes(self) -> list[Size]:
         return self.symbols.sizes(self._first.shape)
 
-    def fake_argument(self, position: int, default: Any = None) -> Any:
+    def fake_argument(self, position: int) -> Any:
+        """None if it is left out."""
         args = self.node.args
-        return map_aggregate(args[position], fake_of) if position < len(args) else default
+        return map_aggregate(args[position], fake_of) if position < len(args) else None
 
     def sizes_of(self, position: int) -> list[Size]:
         return self.symbols.sizes(self.fake_argument(position).shape)
@@ -125,6 +132,11 @@ class Op:
 # By overload. A view's lowering says how a kernel reads it; others see its base's memory.
 LOWERINGS: dict[Any, Callable[[Op], Any]] = {}
 VIEWS: dict[Any, Callable[[Op], Any]] = {}
+
+
+def is_alias(node: fx.Node) -> bool:
+    """Whether it is a view, or picks one of several results: it has no memory of its own."""
+    return node.target in VIEWS or node.target is operator.getitem
 
 
 def functional_overloads(*targets: Any) -> list[Any]:
