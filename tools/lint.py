@@ -1,7 +1,6 @@
 """Checks layering, formatting, types and clang-tidy's findings. Start it through tools/lint."""
 
 import argparse
-import functools
 import hashlib
 import os
 import re
@@ -11,27 +10,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-INCLUDE_ROOTS = [ROOT / "csrc", ROOT / "tests"]
-PUBLIC_HEADER = ROOT / "csrc" / "fusewright.h"
-PACKAGE = ROOT / "python" / "fusewright"
-INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
-CACHE_SECONDS = 30 * 24 * 3600
+from lint_includes import Includes
+from lint_layering import layering_problems
 
-# Each folder of csrc may include only itself and those before it.
-LAYERS = [
-    "base",
-    "symbolic",
-    "ir",
-    "ops",
-    "kernel_ir",
-    "device_lower",
-    "codegen",
-    "report",
-    "simulator",
-    "scheduler",
-    "runtime",
-]
+ROOT = Path(__file__).resolve().parent.parent
+INCLUDES = Includes(ROOT)
+PACKAGE = ROOT / "python" / "fusewright"
+CACHE_SECONDS = 30 * 24 * 3600
 
 
 def all_files():
@@ -39,46 +24,8 @@ def all_files():
     return sorted(path for folder in folders for path in (ROOT / folder).rglob("*.*"))
 
 
-@functools.cache
-def includes_of(path):
-    return INCLUDE.findall(path.read_text())
-
-
-def with_headers(path):
-    """The file and each of the project's headers that it reaches."""
-    found = {path}
-    pending = [path]
-    while pending:
-        current = pending.pop()
-        for name in includes_of(current):
-            for folder in [current.parent, *INCLUDE_ROOTS]:
-                header = (folder / name).resolve()
-                if header.is_file() and header not in found:
-                    found.add(header)
-                    pending.append(header)
-    return sorted(found)
-
-
-def layering_problems(files):
-    for path in files:
-        if path == PUBLIC_HEADER or not path.is_relative_to(ROOT / "csrc"):
-            continue
-        layer = path.relative_to(ROOT / "csrc").parts[0]
-        if layer not in LAYERS:
-            yield f"{path}: {layer} has no place in LAYERS of tools/lint.py"
-            continue
-        forbidden = [*LAYERS[LAYERS.index(layer) + 1 :], "..", PUBLIC_HEADER.name]
-        for name in includes_of(path):
-            if name.split("/")[0] in forbidden:
-                yield f"{path}: {layer} must not include {name}"
-    for path in with_headers(PUBLIC_HEADER):
-        for name in includes_of(path):
-            if name.startswith(("absl/", "cuda", "nvrtc")):
-                yield f"{path}: a public header must not include {name}"
-
-
 def check_layering(files):
-    problems = list(layering_problems(files))
+    problems = list(layering_problems(INCLUDES, files))
     for problem in problems:
         print(problem)
     return not problems
@@ -111,7 +58,7 @@ def compiler_flags(python):
     return [
         "-std=c++20",
         '-DFUSEWRIGHT_CONFIGURED_NVRTC=""',
-        *(f"-I{folder}" for folder in INCLUDE_ROOTS),
+        *(f"-I{folder}" for folder in INCLUDES.folders),
         *(f"-isystem{folder}" for folder in [*cuda, *python_include_folders(python)]),
     ]
 
@@ -121,7 +68,7 @@ def fingerprint(source):
     settings = [ROOT / "tools" / "lint_requirements.txt", Path(__file__).resolve()]
     settings += [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
     digest = hashlib.sha256()
-    for path in [*filter(Path.exists, settings), *with_headers(source)]:
+    for path in [*filter(Path.exists, settings), *INCLUDES.reached_from(source)]:
         digest.update(os.path.relpath(path, ROOT).encode() + b"\0" + path.read_bytes() + b"\0")
     return digest.hexdigest()
 
