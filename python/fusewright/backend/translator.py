@@ -18,6 +18,7 @@ from .inputs import Inputs
 from .lowerings import LOWERINGS, VIEWS, Op, Unsupported
 from .mutations import copies_made_in_place
 from .options import Options
+from .overflow import has_overflowing_scalar
 from .product_choice import PRODUCTS, is_generated
 from .program import Program, Script
 from .symbols import Symbols
@@ -111,7 +112,7 @@ class Translator:
     def _has_lowering(self, node: fx.Node) -> bool:
         if node.target in PRODUCTS:
             return is_generated(node, self._options, self._target or fw.current_target())
-        return node.target in LOWERINGS
+        return node.target in LOWERINGS and not has_overflowing_scalar(node)
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         """For a number. A custom operator's is only what its fake implementation made up."""
