@@ -12,6 +12,7 @@
 #include "ir/inlining.h"
 #include "ir/memory_scope.h"
 #include "ir/propagate.h"
+#include "ir/rebuilder.h"
 #include "kernel_ir/launch.h"
 #include "kernel_ir/printer.h"
 #include "ops/composite.h"

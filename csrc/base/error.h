@@ -20,16 +20,24 @@ class ScheduleError : public Error {
   using Error::Error;
 };
 
-// A kernel needs more of something (shared memory, threads, resident blocks) than the GPU has.
+// A run needs more of something (memory, shared memory, threads, resident blocks) than the GPU has.
 class ResourceError : public Error {
  public:
   using Error::Error;
 };
 
-// A bug in Fusewright.
+// A bug in Fusewright. The message is the cause, and then the program if there is one.
 class InternalError : public std::logic_error {
  public:
-  using std::logic_error::logic_error;
+  explicit InternalError(std::string_view cause, std::string_view program = {});
+
+  std::string_view cause() const;
+  // C++ that meets the same bug, or nothing for one outside planning, lowering and compiling.
+  std::string_view program() const;
+
+ private:
+  size_t cause_length_;
+  size_t program_length_;
 };
 
 [[noreturn]] void failInternally(const char* file, int line, const std::string& what);

@@ -22,6 +22,7 @@
 #include "device_lower/pass/tidy.h"
 #include "device_lower/pass/unswitch.h"
 #include "device_lower/pass/vectorize.h"
+#include "device_lower/reproducer.h"
 #include "kernel_ir/printer.h"
 #include "kernel_ir/verify.h"
 
@@ -108,8 +109,12 @@ class Driver {
 kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
   if (dumpEnabled(Dump::FusionIr)) dump(toString(fusion));
   if (dumpEnabled(Dump::Schedule)) dump(scheduleToString(fusion));
-  Driver driver(options);
-  return driver.finish(buildKernel(fusion, driver.context()));
+  try {
+    Driver driver(options);
+    return driver.finish(buildKernel(fusion, driver.context()));
+  } catch (...) {
+    rethrowWithReproducer({fusion, options});
+  }
 }
 
 kir::Kernel runPasses(kir::Kernel kernel, const LowerOptions& options) {

@@ -109,6 +109,9 @@ class Domain {
   Domain clone(const Fusion* fusion) const;
 
  private:
+  friend class FusionPrinter;
+  friend class Rebuilder;
+
   IterDomain* addAxis(Expr extent, IterType type);
 
   const Fusion* fusion_ = nullptr;

@@ -89,6 +89,9 @@ class Fusion {
   void requireAtMost(const Expr& a, const Expr& b, const std::string& what);
 
  private:
+  friend class FusionPrinter;
+  friend class Rebuilder;
+
   void checkOwns(const TensorView* tensor) const;
   void appendOutput(Output output);
   void checkStrides(const TensorView* tensor, const std::vector<Expr>& strides);

@@ -109,6 +109,8 @@ class TensorView {
 
  private:
   friend class Fusion;
+  friend class FusionPrinter;
+  friend class Rebuilder;
 
   Fusion* fusion_;
   Operation* definition_;

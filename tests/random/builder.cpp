@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/cpp_text.h"
 #include "ir/inlining.h"
 #include "ir/memory_scope.h"
 #include "ir/propagate.h"
@@ -14,21 +15,8 @@
 namespace fusewright::fuzz {
 namespace {
 
-template <class Range>
-std::string braces(const Range& items) {
-  return "{" + join(items) + "}";
-}
-
-std::string code(DataType type) {
-  constexpr std::array kNames = {"Bool",  "UInt8", "Int8",     "Int16", "Int32",
-                                 "Int64", "Half",  "BFloat16", "Float", "Double"};
-  return std::string("DataType::") + kNames.at(static_cast<size_t>(type));
-}
-
-std::string code(MemoryType type) {
-  constexpr std::array kNames = {"Local", "Shared", "Global"};
-  return std::string("MemoryType::") + kNames.at(static_cast<size_t>(type));
-}
+using cpp::braces;
+using cpp::code;
 
 std::vector<Expr> exprs(const Shape& numbers) { return {numbers.begin(), numbers.end()}; }
 
@@ -231,7 +219,7 @@ TensorView* Builder::schedule(const Step& step) {
   TensorView* const a = operand(step, 0);
   const Shape& numbers = step.numbers;
   const bool flag = step.option != 0;
-  const std::string flag_code = flag ? "true" : "false";
+  const std::string flag_code = code(flag);
   const auto method = [&](std::string_view name, const auto&... arguments) {
     write(a->name(), "->", name, "(", join(std::vector<std::string>{str(arguments)...}), ")");
   };
@@ -264,7 +252,7 @@ TensorView* Builder::schedule(const Step& step) {
       a->circularBuffer(step.option);
       break;
     case Action::SetCluster:
-      write("fusion.setCluster(ParallelType::", static_cast<ParallelType>(step.option), ")");
+      write("fusion.setCluster(", code(static_cast<ParallelType>(step.option)), ")");
       fusion_->setCluster(static_cast<ParallelType>(step.option));
       break;
     case Action::Merge:
@@ -277,7 +265,7 @@ TensorView* Builder::schedule(const Step& step) {
       break;
     case Action::Parallelize: {
       const auto type = static_cast<ParallelType>(step.option);
-      method(str("axis(", numbers[0], ")->parallelize"), str("ParallelType::", type));
+      method(str("axis(", numbers[0], ")->parallelize"), code(type));
       a->axis(numbers[0])->parallelize(type);
       break;
     }
@@ -346,7 +334,7 @@ std::vector<std::string> Builder::argumentCode() const {
   std::vector<std::string> expressions;
   for (const Step& input : inputs_) {
     if (input.action != Action::Input) {
-      expressions.push_back(str(scalarOf(input), input.action == Action::WithScalar ? ".0" : ""));
+      expressions.push_back(code(scalarOf(input)));
       continue;
     }
     const View view = viewOf(input);

@@ -65,9 +65,15 @@ class Checker {
   }
 
  private:
+  // Without a bug's own program: the shrunk test, which calls the operations by name, is shorter.
+  static std::string causeOf(const std::exception& error) {
+    const auto* bug = dynamic_cast<const InternalError*>(&error);
+    return bug != nullptr ? std::string(bug->cause()) : error.what();
+  }
+
   // The message's start, without the numbers that tell programs apart.
   static std::string gist(const std::exception& error) {
-    std::string text = error.what();
+    std::string text = causeOf(error);
     std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
     return text.substr(0, dynamic_cast<const InternalError*>(&error) != nullptr ? 100 : 32);
   }
@@ -75,7 +81,7 @@ class Checker {
   void conclude(Outcome outcome, std::string kind, const std::exception& error) {
     verdict_.outcome = outcome;
     verdict_.kind = std::move(kind);
-    verdict_.message = error.what();
+    verdict_.message = causeOf(error);
   }
 
   // A refusal whose remedy the schedule has already taken is a failure.

@@ -1,0 +1,142 @@
+#include "ir/fusion_printer.h"
+
+#include <algorithm>
+
+namespace fusewright {
+
+std::string FusionPrinter::print(const TensorView& tensor) {
+  const auto& [fusion, definition, id, dtype, label, memory, memory_note, padding, stages, swizzle,
+               is_trimmed, promote_reuse] = tensor;
+  const auto& [run, gap] = padding;
+  cpp::Fields fields;
+  fields.addIf(!label.empty(), "label", cpp::quoted(label))
+      .addIf(memory != MemoryType::Local, "memory", cpp::code(memory))
+      .addIf(!memory_note.empty(), "memory_note", cpp::quoted(memory_note))
+      .addIf(run != 1 || gap != 0, "padding", cpp::braces(Shape{run, gap}))
+      .addIf(stages != 0, "stages", str(stages))
+      .addIf(swizzle != 0, "swizzle", str(swizzle))
+      .addIf(is_trimmed, "is_trimmed", "true")
+      .addIf(promote_reuse, "promote_reuse", "true");
+  return str("r.tensor(", cpp::code(dtype), fields.empty() ? "" : ", " + fields.text(), ")");
+}
+
+std::string FusionPrinter::print(const Domain& domain) {
+  const auto& [fusion, axes, root, logical, loop, transforms, is_partial] = domain;
+  const auto position = [&](const IterDomain* axis) {
+    return str(std::ranges::find(domain.axes_, axis, &std::unique_ptr<IterDomain>::get) -
+               domain.axes_.begin());
+  };
+  const auto print_axis = [&](const std::unique_ptr<IterDomain>& axis) {
+    return cpp::Fields()
+        .add("extent", expr_(axis->extent()))
+        .addIf(axis->type() != IterType::Iteration, "type", cpp::code(axis->type()))
+        .addIf(axis->getParallelType() != ParallelType::Serial, "parallel_type",
+               cpp::code(axis->getParallelType()))
+        .text();
+  };
+  const auto print_transform = [&](const Transform& transform) {
+    const auto& [kind, whole, outer, inner, factor, offset] = transform;
+    return cpp::braces(std::vector{cpp::code(kind), position(whole), position(outer),
+                                   position(inner), expr_(factor), expr_(offset)});
+  };
+  cpp::Fields fields;
+  fields.addIf(!axes.empty(), "axes", cpp::braces(axes, print_axis))
+      .addIf(!root.empty(), "root", cpp::braces(root, position))
+      .addIf(!logical.empty(), "logical", cpp::braces(logical, position))
+      .addIf(!loop.empty(), "loop", cpp::braces(loop, position))
+      .addIf(!transforms.empty(), "transforms", cpp::braces(transforms, print_transform))
+      .addIf(is_partial, "is_partial", "true");
+  return str("r.domain(", fields.text(), ")");
+}
+
+std::string FusionPrinter::print(const Operand& operand) {
+  const auto& [tensor, map, scalar] = operand;
+  const auto& [coordinates, valid] = map;
+  const auto print_condition = [&](const Condition& condition) {
+    const auto& [slack, is_equality] = condition;
+    return str("Condition{", expr_(slack), ", ", cpp::code(is_equality), "}");
+  };
+  cpp::Fields map_fields;
+  map_fields.addIf(!coordinates.empty(), "coordinates", expr_(coordinates))
+      .addIf(!valid.empty(), "valid", cpp::braces(valid, print_condition));
+  return cpp::Fields()
+      .addIf(tensor != nullptr, "tensor", tensor != nullptr ? tensor->name() : "")
+      .addIf(!map_fields.empty(), "map", map_fields.text())
+      .addIf(tensor == nullptr, "scalar", expr_(scalar))
+      .text();
+}
+
+std::string FusionPrinter::print(const Operation& operation) {
+  const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
+               external_id, approximate, domain, inline_position, folded] = operation;
+  const Operation usual;
+  const bool is_pointwise = kind == Operation::Kind::Pointwise;
+  return cpp::Fields()
+      .add("kind", cpp::code(kind))
+      .add("name", cpp::quoted(name))
+      .addIf(!operands.empty(), "operands",
+             cpp::braces(operands, [&](const Operand& each) { return print(each); }))
+      .add("outputs", cpp::braces(outputs, [](const TensorView* each) { return each->name(); }))
+      .addIf(is_pointwise || opcode != usual.opcode, "opcode", cpp::code(opcode))
+      .addIf(operand_type != usual.operand_type, "operand_type", cpp::code(operand_type))
+      .addIf(kind == Operation::Kind::Reduce || combiner != usual.combiner, "combiner",
+             cpp::code(combiner))
+      .addIf(gather_extent != 0, "gather_extent", expr_(gather_extent))
+      .addIf(external_id.has_value(), "external_id", str(external_id.value_or(0), "U"))
+      .addIf(approximate.has_value(), "approximate", cpp::code(approximate.value_or(false)))
+      .add("domain", print(domain))
+      .addIf(inline_position != 0, "inline_position", str(inline_position))
+      .addIf(folded, "folded", "true")
+      .text(",\n            ");
+}
+
+std::string FusionPrinter::print(const Signature::Input& declaration) {
+  const auto& [name, dtype, is_tensor, sizes, strides, symbol] = declaration;
+  return cpp::Fields()
+      .add("dtype", cpp::code(dtype))
+      .add("sizes", expr_(sizes))
+      .add("strides", expr_(strides))
+      .addIf(symbol.has_value(), "symbol", expr_(symbol.value_or(0)))
+      .text();
+}
+
+std::string FusionPrinter::statements(const Fusion& fusion) {
+  // The requirements give the equal extents back, and only a new scalar would need the count.
+  const auto& [operations, tensors, inputs, outputs, cuts, cluster, layouts, declared, requirements,
+               equal_extents, scalar_count] = fusion;
+  std::string text;
+  const auto write = [&](const auto&... parts) { text += str("  ", parts..., ";\n"); };
+  write("Rebuilder r(fusion)");
+  for (const auto& tensor : tensors) write("TensorView* ", tensor->name(), " = ", print(*tensor));
+  for (const auto& operation : operations) write("r.define(", print(*operation), ")");
+  for (const auto& tensor : tensors) {
+    if (const auto found = declared.find(tensor->id()); found != declared.end()) {
+      write("r.declare(", tensor->name(), ", ", print(found->second), ")");
+    }
+    if (const auto found = layouts.find(tensor->id()); found != layouts.end()) {
+      write("r.setStrides(", tensor->name(), ", ", expr_(found->second), ")");
+    }
+  }
+  for (const auto& [left, right, is_equality, what] : requirements) {
+    const std::string sides = join(std::vector{expr_(left), expr_(right)});
+    write(is_equality ? "fusion.requireEqual(" : "fusion.requireAtMost(", sides, ", ",
+          cpp::quoted(what), ")");
+  }
+  for (const Fusion::Input& input : inputs) {
+    const auto* tensor = std::get_if<TensorView*>(&input);
+    write("fusion.addInput(",
+          tensor != nullptr ? (*tensor)->name() : expr_(std::get<Scalar>(input)), ")");
+  }
+  for (const auto& [tensor, strides, updates] : outputs) {
+    cpp::Fields fields;
+    fields.add("tensor", tensor->name())
+        .addIf(!strides.empty(), "strides", expr_(strides))
+        .addIf(updates != nullptr, "updates", updates != nullptr ? updates->name() : "");
+    write("r.addOutput(", fields.text(), ")");
+  }
+  for (const size_t id : cuts) write("fusion.cutAfter(", fusion.tensor(id)->name(), ")");
+  if (cluster) write("fusion.setCluster(", cpp::code(*cluster), ")");
+  return text;
+}
+
+}  // namespace fusewright
