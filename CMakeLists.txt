@@ -31,11 +31,15 @@ add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
 
 # Without a build type: optimized, and with no debug information, which doubles the build time.
 function(optimize_by_default target level)
+  if(FUSEWRIGHT_SANITIZER AND level STREQUAL -O2)
+    set(level -O1)  # which keeps stack traces whole
+  endif()
   if(NOT CMAKE_BUILD_TYPE)
     target_compile_options(${target} PRIVATE ${level})
   endif()
 endfunction()
 
+include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 set_source_files_properties(csrc/runtime/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
                             FUSEWRIGHT_CONFIGURED_NVRTC="${NVRTC_LIBRARY}")
@@ -53,7 +57,7 @@ target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <m
 target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
                       absl::cleanup absl::fixed_array
                       absl::inlined_vector absl::span absl::strings absl::str_format
-                      absl::synchronization cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+                      cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # A folder's files instantiate the same templates, so together they compile in well under half the
 # time. The price is that their private names must differ.
@@ -84,7 +88,10 @@ find_package(benchmark REQUIRED)
 file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/*_test.cpp)
 file(GLOB_RECURSE test_programs CONFIGURE_DEPENDS tests/*_main.cpp)
 file(GLOB_RECURSE support CONFIGURE_DEPENDS tests/*.cpp)
-list(FILTER support EXCLUDE REGEX "_(test|main)\\.cpp$")
+list(FILTER support EXCLUDE REGEX "(_test|_main|/mock_driver)\\.cpp$")
+if(FUSEWRIGHT_SANITIZER STREQUAL tsan)
+  list(FILTER tests INCLUDE REGEX "/tests/runtime/[^/]+$")  # where the threads are
+endif()
 file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
 file(GLOB benchmarks CONFIGURE_DEPENDS benchmarks/*.cpp)
 
@@ -99,11 +106,26 @@ if(support)
   target_link_libraries(test_support INTERFACE test_support_code)
 endif()
 
+# Once a test has opened it, the loader knows it by the driver's name.
+add_library(mock_driver MODULE tests/mock_driver/mock_driver.cpp)
+target_link_options(mock_driver PRIVATE LINKER:-soname,libcuda.so.1)
+target_link_libraries(mock_driver PRIVATE cuda_headers)
+
 add_executable(fusewright_tests ${tests})
+add_dependencies(fusewright_tests mock_driver)
 optimize_by_default(fusewright_tests -O0)
 target_precompile_headers(fusewright_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h>)
 target_link_libraries(fusewright_tests PRIVATE test_support GTest::gmock_main)
 add_test(NAME fusewright_tests COMMAND fusewright_tests)
+
+# How the tests compile the programs that the library prints.
+cmake_path(RELATIVE_PATH PROJECT_SOURCE_DIR BASE_DIRECTORY "${PROJECT_BINARY_DIR}"
+           OUTPUT_VARIABLE sources_from_build)
+file(GENERATE OUTPUT compile_program.sh CONTENT "# Usage: sh compile_program.sh SOURCE PROGRAM
+here=$(dirname \"$0\")
+exec '${CMAKE_CXX_COMPILER}' -std=c++20 -Wall -Werror ${sanitize} -I \"$here/${sources_from_build}/csrc\" \\
+  \"$1\" -o \"$2\" -L \"$here\" -lfusewright -Xlinker -rpath -Xlinker \"$here\"
+")
 
 foreach(source IN LISTS test_programs)
   cmake_path(GET source STEM name)

@@ -2,9 +2,15 @@
 
 find_package(Threads REQUIRED)
 
-find_package(absl QUIET)
+if(FUSEWRIGHT_SANITIZER)
+  # In later releases a sanitizer changes the containers' layout, which a library that was built
+  # without one would not know.
+  find_package(absl 20220623 EXACT QUIET)
+else()
+  find_package(absl QUIET)
+endif()
 if(NOT absl_FOUND)
-  message(STATUS "There is no Abseil on this system, so a pinned release is built into the library")
+  message(STATUS "No Abseil on this system will do, so a pinned release is built into the library")
   include(FetchContent)
   FetchContent_Declare(absl
     URL https://github.com/abseil/abseil-cpp/releases/download/20240722.0/abseil-cpp-20240722.0.tar.gz

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "runtime/device_memory.h"
 #include "runtime/launch_words.h"
+#include "runtime/retention.h"
 
 namespace fusewright {
 namespace {
@@ -19,7 +20,7 @@ const Gpu& chosenGpu(std::optional<int> device) {
 // Any stream may have used the memory that these tensors release, so all must have finished before
 // it is handed out again.
 runtime::Queue afterAllWork(const Gpu& gpu) {
-  FW_CUDA(cuCtxSynchronize);
+  runtime::waitForGpu(gpu);
   return {gpu, gpu.own_stream};
 }
 
@@ -66,8 +67,9 @@ Tensor toHost(const Tensor& tensor) {
 
 void synchronize(std::optional<int> device) {
   if (!gpuAvailable()) return;
-  const GpuScope scope(chosenGpu(device));
-  FW_CUDA(cuCtxSynchronize);
+  const Gpu& gpu = chosenGpu(device);
+  const GpuScope scope(gpu);
+  runtime::waitForGpu(gpu);
   throwDeferredFault();
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "runtime/retention.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -22,9 +23,7 @@ class Pool {
     FW_CHECK(!isCapturing(queue.stream),
              "a run that is captured in a CUDA graph needs memory that lasts as long as the graph; "
              "give it RunOptions::allocator");
-    // A handle may be recycled, but an id is not.
-    unsigned long long stream_id = kDefaultStream;
-    if (queue.stream != nullptr) FW_CUDA(cuStreamGetId, queue.stream, &stream_id);
+    const uint64_t stream_id = streamId(queue.stream);
     const Block block{take(queue, stream_id, bytes), bytes};
     return {reinterpret_cast<void*>(block.address), [this, stream_id, block](void* /*data*/) {
               const std::lock_guard lock(mutex_);
@@ -39,12 +38,13 @@ class Pool {
     size_t bytes;
   };
 
-  static constexpr unsigned long long kDefaultStream = ~0ULL;
   // Past these, blocks are better off in the driver's pool, which can split and join them.
   static constexpr size_t kLargestIdleBlock = size_t{1} << 20;
   static constexpr size_t kMostIdleBlocks = 64;
+  // Past this, most of the streams are likely to be gone.
+  static constexpr size_t kMostStreams = 1024;
 
-  CUdeviceptr take(const Queue& queue, unsigned long long stream_id, size_t bytes) {
+  CUdeviceptr take(const Queue& queue, uint64_t stream_id, size_t bytes) {
     const std::lock_guard lock(mutex_);
     std::vector<Block>& idle = idle_[stream_id];
     for (Block& block : idle) {
@@ -60,7 +60,7 @@ class Pool {
            (idle.back().bytes > kLargestIdleBlock || idle.size() > kMostIdleBlocks)) {
       freeLast(idle, queue.stream);
     }
-    if (idle_bytes_ > queue.gpu.memory_bytes / 4) drain(queue.stream);
+    if (idle_bytes_ > queue.gpu.memory_bytes / 4 || idle_.size() > kMostStreams) drain(queue);
     return takeFromDriver(queue, bytes);
   }
 
@@ -69,13 +69,13 @@ class Pool {
     CUdeviceptr address = 0;
     CUresult result = driver().cuMemAllocFromPoolAsync(&address, bytes, pool_, queue.stream);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-      drain(queue.stream);
+      drain(queue);
       result = driver().cuMemAllocFromPoolAsync(&address, bytes, pool_, queue.stream);
     }
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-      throw ResourceError(str("GPU ", queue.gpu.ordinal, " is out of memory: it cannot spare ",
-                              formatBytes(static_cast<int64_t>(bytes)), " of its ",
-                              formatBytes(static_cast<int64_t>(queue.gpu.memory_bytes))));
+      failForMemory(str("GPU ", queue.gpu.ordinal, " cannot spare ",
+                        formatBytes(static_cast<int64_t>(bytes)), " of its ",
+                        formatBytes(static_cast<int64_t>(queue.gpu.memory_bytes))));
     }
     check(result, "cuMemAllocFromPoolAsync");
     return address;
@@ -100,18 +100,18 @@ class Pool {
   }
 
   // Once the GPU has finished its work, any stream may free any block.
-  void drain(CUstream stream) {
-    FW_CUDA(cuCtxSynchronize);
+  void drain(const Queue& queue) {
+    waitForGpu(queue.gpu);
     for (auto& [id, blocks] : idle_) {
-      while (!blocks.empty()) freeLast(blocks, stream);
+      while (!blocks.empty()) freeLast(blocks, queue.stream);
     }
     idle_.clear();
-    FW_CUDA(cuStreamSynchronize, stream);
+    FW_CUDA(cuStreamSynchronize, queue.stream);
   }
 
   std::mutex mutex_;
   CUmemoryPool pool_ = nullptr;
-  absl::flat_hash_map<unsigned long long, std::vector<Block>> idle_;
+  absl::flat_hash_map<uint64_t, std::vector<Block>> idle_;
   size_t idle_bytes_ = 0;
 };
 

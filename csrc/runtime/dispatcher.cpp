@@ -67,10 +67,12 @@ class Dispatcher::Planning {
   const Dispatcher& owner_;
 };
 
-Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan)
+Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan,
+                       Rethrow rethrow)
     : signature_(std::move(signature)),
       keyed_(std::move(keyed)),
-      make_plan_(std::move(make_plan)) {}
+      make_plan_(std::move(make_plan)),
+      rethrow_(std::move(rethrow)) {}
 
 const Gpu* Dispatcher::chooseGpu(const Arguments& arguments, const RunOptions& options) const {
   const int home = homeOf(arguments, options);
@@ -91,6 +93,8 @@ const Gpu* Dispatcher::chooseGpu(const Arguments& arguments, const RunOptions& o
   }
   const bool has_gpu = !options.simulate && gpuAvailable();
   if (home == Tensor::kHost) return has_gpu ? &gpuAt(currentGpu()) : nullptr;
+  FW_CHECK(has_gpu || options.simulate || whyNoGpu().empty(), witness(),
+           ", but there is no GPU: ", whyNoGpu());
   FW_CHECK(has_gpu, witness(), ", but kernels run in the simulator, which takes host tensors");
   FW_CHECK(home >= 0 && home < gpuCount(), witness(), ", but this machine's GPUs are 0 to ",
            gpuCount() - 1);
@@ -128,6 +132,26 @@ void Dispatcher::remember(absl::string_view key, std::shared_ptr<const PreparedP
   cache_[key] = {std::move(plan), ++clock_};
 }
 
+std::shared_ptr<const PreparedPlan> Dispatcher::compile(const Arguments& arguments,
+                                                        const Bindings& bindings, const Gpu* gpu,
+                                                        const RunOptions::Progress& progress) {
+  const Target device = gpu != nullptr ? gpu->target : Target{};
+  bool in_hook = false;  // what the caller's hook throws is no bug of ours
+  const auto report = [&](size_t done, size_t total) {
+    in_hook = true;
+    if (progress) progress(done, total);
+    in_hook = false;
+  };
+  store_.trim();
+  try {
+    return std::make_shared<const PreparedPlan>(make_plan_(bindings, device), arguments, gpu,
+                                                store_, report);
+  } catch (...) {
+    if (!in_hook) rethrow_(arguments, device);
+    throw;
+  }
+}
+
 std::shared_ptr<const PreparedPlan> Dispatcher::prepare(const Arguments& arguments,
                                                         const RunOptions& options) {
   const Gpu* gpu = chooseGpu(arguments, options);
@@ -142,9 +166,8 @@ std::shared_ptr<const PreparedPlan> Dispatcher::prepare(const Arguments& argumen
   const Bindings bindings = bindArguments(signature_, arguments);
   const Planning planning(*this);
   if (std::shared_ptr<const PreparedPlan> made_meanwhile = find(key)) return made_meanwhile;
-  auto prepared = std::make_shared<const PreparedPlan>(
-      make_plan_(bindings, gpu != nullptr ? gpu->target : Target{}), arguments, gpu, store_,
-      options.progress);
+  std::shared_ptr<const PreparedPlan> prepared =
+      compile(arguments, bindings, gpu, options.progress);
   remember(key, prepared);
   return prepared;
 }
@@ -205,7 +228,12 @@ ExecutionPlan Dispatcher::plan(const Arguments& arguments, const RunOptions& opt
 ExecutionPlan Dispatcher::planFor(const Arguments& arguments, const Target& device) {
   const Bindings bindings = bindArguments(signature_, arguments);
   const Planning planning(*this);
-  return make_plan_(bindings, device);
+  try {
+    return make_plan_(bindings, device);
+  } catch (...) {
+    rethrow_(arguments, device);
+    throw;
+  }
 }
 
 size_t Dispatcher::distinctKernels() const {

@@ -19,9 +19,11 @@ class Dispatcher {
  public:
   // Called by one thread at a time, with the limits of the device that will run the plan.
   using MakePlan = std::function<ExecutionPlan(const Bindings&, const Target&)>;
+  // Called in a catch block, to throw again with a program that reproduces a bug.
+  using Rethrow = std::function<void(const Arguments&, const Target&)>;
 
   // `keyed` tells, for each input, whether a plan may depend on its value.
-  Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan);
+  Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan, Rethrow rethrow);
 
   // Does all but launch.
   std::shared_ptr<const PreparedPlan> prepare(const Arguments& arguments,
@@ -49,6 +51,8 @@ class Dispatcher {
   bool mayOverlap(const Arguments& arguments) const;
   std::shared_ptr<const PreparedPlan> find(absl::string_view key);
   void remember(absl::string_view key, std::shared_ptr<const PreparedPlan> plan);
+  std::shared_ptr<const PreparedPlan> compile(const Arguments& arguments, const Bindings& bindings,
+                                              const Gpu* gpu, const RunOptions::Progress& progress);
   std::vector<Tensor> runFromHost(const PreparedPlan& prepared, const Arguments& arguments,
                                   const RunOptions& options) const;
 
@@ -59,6 +63,7 @@ class Dispatcher {
   mutable std::mutex planning_mutex_;
   mutable std::atomic<std::thread::id> planning_thread_;
   MakePlan make_plan_;
+  Rethrow rethrow_;
   KernelStore store_;
 
   std::mutex cache_mutex_;
@@ -66,9 +71,10 @@ class Dispatcher {
   uint64_t clock_ = 0;
 };
 
-// What to plan for: the user's target if they chose one, and otherwise the device's.
-inline const Target& targetFor(const LowerOptions& options, const Target& device) {
-  return options.target == Target{} ? device : options.target;
+// With the user's target if they chose one, and otherwise the device's.
+inline LowerOptions optionsForDevice(LowerOptions options, const Target& device) {
+  if (options.target == Target{}) options.target = device;
+  return options;
 }
 
 }  // namespace fusewright::runtime

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "base/error.h"
+#include "runtime/nvrtc.h"
 
 namespace fusewright::runtime {
 namespace {
 
 constexpr int kOldestArchitecture = 80;
+constexpr int kOldestDriver = 12000;  // as the driver counts: CUDA 12.0
 // What a large copy reaches of the memory's rated bandwidth, on an H100 and on an H200.
 constexpr double kCopyEfficiency = 0.88;
 
@@ -22,6 +24,31 @@ std::string describe(const Driver& api, CUresult result) {
     return str("error ", static_cast<int>(result));
   }
   return str(name, " (", meaning, ")");
+}
+
+// All that a driver of any age has.
+struct DriverAge {
+  SharedLibrary library;
+  FW_IMPORT(cuDriverGetVersion);
+
+  int version() const {
+    int number = 0;
+    cuDriverGetVersion(&number);
+    return number;
+  }
+  std::string release() const { return str("CUDA ", version() / 1000, ".", version() % 1000 / 10); }
+};
+
+const char* remedyForStart(CUresult result) {
+  switch (result) {
+    case CUDA_SUCCESS:
+    case CUDA_ERROR_NO_DEVICE: return "check nvidia-smi and CUDA_VISIBLE_DEVICES";
+    case CUDA_ERROR_STUB_LIBRARY:
+      return "take the toolkit's stubs folder off LD_LIBRARY_PATH, and install the real driver";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+      return "its library and its kernel module differ, so reboot or install it again";
+    default: return "check that nvidia-smi works, and install the driver again if it does not";
+  }
 }
 
 struct Machine {
@@ -37,13 +64,22 @@ struct Machine {
   Machine() {
     try {
       const SharedLibrary library({"libcuda.so.1"});
-      FW_CHECK(library.isOpen(), "NVIDIA's driver is not installed:", library.failures());
+      FW_CHECK(library.isOpen(),
+               "NVIDIA's driver was not found; install release 525 or later, or give this "
+               "container access to the host's. Tried:",
+               library.failures());
+      const DriverAge age{library};
+      // A stub has no version, and is named below.
+      FW_CHECK(age.version() == 0 || age.version() >= kOldestDriver, "NVIDIA's driver (",
+               library.path(), ") is for ", age.release(),
+               ", and Fusewright needs CUDA 12; update it to release 525 or later");
       const Driver found{library};
       int count = 0;
       CUresult result = found.cuInit(0);
       if (result == CUDA_SUCCESS) result = found.cuDeviceGetCount(&count);
-      FW_CHECK(result == CUDA_SUCCESS, "NVIDIA's driver did not start: ", describe(found, result));
-      FW_CHECK(count > 0, "NVIDIA's driver sees no GPU");
+      FW_CHECK(result == CUDA_SUCCESS, "NVIDIA's driver did not start: ", describe(found, result),
+               "; ", remedyForStart(result));
+      FW_CHECK(count > 0, "NVIDIA's driver sees no GPU; ", remedyForStart(result));
       api = found;
       slots = std::vector<Slot>(count);
     } catch (const Error& error) {
@@ -117,16 +153,31 @@ const Driver& driver() {
 
 void failInDriver(CUresult result, const char* function) {
   const std::string what = str(function, " failed: ", describe(driver(), result));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES ||
-      result == CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) {
-    throw ResourceError(what);
+  switch (result) {
+    case CUDA_ERROR_OUT_OF_MEMORY: failForMemory(what);
+    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:
+    case CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: throw ResourceError(what);
+    case CUDA_ERROR_INVALID_IMAGE:
+    case CUDA_ERROR_NO_BINARY_FOR_GPU:
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      throw Error(str(what, ". The driver is for ", DriverAge{driver().library}.release(),
+                      ", and the kernel is from ", describeNvrtc(),
+                      "; update the driver, or set FUSEWRIGHT_NVRTC to an NVRTC of its age"));
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_ASSERT:
+      throw Error(what +
+                  "; an earlier kernel crashed, after which CUDA serves this process no more");
+    default: throw Error(what);
   }
-  const bool is_foreign_binary = result == CUDA_ERROR_INVALID_IMAGE ||
-                                 result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
-                                 result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
-  throw Error(is_foreign_binary
-                  ? what + "; update the driver, or set FUSEWRIGHT_NVRTC to an NVRTC of its age"
-                  : what);
+}
+
+void failForMemory(const std::string& need) {
+  throw ResourceError(str("the GPU is out of memory: ", need,
+                          ". Release tensors, empty a framework's cache of memory or use smaller "
+                          "sizes, and call again; nvidia-smi shows what other processes hold"));
 }
 
 int gpuCount() { return static_cast<int>(machine().slots.size()); }
@@ -170,6 +221,12 @@ bool isCapturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   FW_CUDA(cuStreamIsCapturing, stream, &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+uint64_t streamId(CUstream stream) {
+  unsigned long long id = ~0ULL;  // for the default stream, which spares a call
+  if (stream != nullptr) FW_CUDA(cuStreamGetId, stream, &id);
+  return id;
 }
 
 }  // namespace fusewright::runtime

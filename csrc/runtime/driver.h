@@ -33,6 +33,10 @@ struct Driver {
   FW_IMPORT(cuStreamIsCapturing);
   FW_IMPORT(cuStreamSynchronize);
   FW_IMPORT(cuThreadExchangeStreamCaptureMode);
+  FW_IMPORT(cuEventCreate);
+  FW_IMPORT(cuEventRecord);
+  FW_IMPORT(cuEventQuery);
+  FW_IMPORT(cuEventDestroy);
   FW_IMPORT(cuMemAlloc);
   FW_IMPORT(cuMemHostAlloc);
   FW_IMPORT(cuMemPoolCreate);
@@ -53,7 +57,7 @@ struct Driver {
   FW_IMPORT(cuLaunchCooperativeKernel);
 };
 
-// Empty if there is a GPU to use.
+// The cause and its remedy, or empty if there is a GPU to use.
 const std::string& whyNoGpu();
 // Throws if there is none.
 const Driver& driver();
@@ -104,6 +108,11 @@ class SetupScope {
 
 // The stream's GPU must be current.
 bool isCapturing(CUstream stream);
+// A handle may be recycled, but an id is not. The stream is not being captured.
+uint64_t streamId(CUstream stream);
+
+// `need` says what did not fit.
+[[noreturn]] void failForMemory(const std::string& need);
 
 inline CUdeviceptr deviceAddress(const void* data) { return reinterpret_cast<CUdeviceptr>(data); }
 

@@ -1,6 +1,7 @@
 #include "runtime/fusion_executor_cache.h"
 
 #include "base/error.h"
+#include "device_lower/reproducer.h"
 #include "runtime/dispatcher.h"
 
 namespace fusewright {
@@ -24,18 +25,27 @@ struct FusionExecutorCache::State {
   State(std::unique_ptr<const Fusion> owned, LowerOptions chosen)
       : fusion(std::move(owned)),
         options(std::move(chosen)),
-        dispatcher(fusion->signature(), valuesThatMatter(*fusion, plannerFor(Target{})),
-                   [this](const Bindings& bindings, const Target& device) {
-                     return plannerFor(device).plan(bindings);
-                   }) {}
+        dispatcher(
+            fusion->signature(), valuesThatMatter(*fusion, plannerFor(Target{})),
+            [this](const Bindings& bindings, const Target& device) {
+              return plannerFor(device).plan(bindings);
+            },
+            [this](const Arguments& arguments, const Target& device) {
+              rethrowWithReproducer({*fusion, runtime::optionsForDevice(options, device),
+                                     &arguments, /*is_automatic=*/true});
+            }) {}
 
   Planner& plannerFor(const Target& device) {
-    LowerOptions wanted = options;
-    wanted.target = runtime::targetFor(options, device);
+    const LowerOptions wanted = runtime::optionsForDevice(options, device);
     for (const auto& [target, planner] : planners) {
       if (target == wanted.target) return *planner;
     }
-    return *planners.emplace_back(wanted.target, std::make_unique<Planner>(*fusion, wanted)).second;
+    try {
+      return *planners.emplace_back(wanted.target, std::make_unique<Planner>(*fusion, wanted))
+                  .second;
+    } catch (...) {
+      rethrowWithReproducer({*fusion, wanted, nullptr, /*is_automatic=*/true});
+    }
   }
 };
 

@@ -3,12 +3,21 @@
 #include <atomic>
 #include <numeric>
 
+#include "device_lower/reproducer.h"
 #include "runtime/dispatcher.h"
 
 namespace fusewright {
+namespace runtime {
+
+struct Variant : kir::Kernel {
+  LowerOptions options;  // that it was lowered with
+};
+
+}  // namespace runtime
 namespace {
 
-using KernelPointer = std::shared_ptr<const kir::Kernel>;
+using runtime::Variant;
+using KernelPointer = std::shared_ptr<const Variant>;
 
 ExecutionPlan planOf(KernelPointer kernel) {
   const size_t inputs = kernel->signature.inputs.size();
@@ -44,36 +53,49 @@ struct KernelExecutor::State {
   LowerOptions options;
   std::vector<KernelPointer> variants;  // guarded by the dispatcher, which plans one at a time
   std::atomic<size_t> variant_count = 0;
-  std::atomic<const kir::Kernel*> latest = nullptr;
+  std::atomic<const Variant*> latest = nullptr;
   runtime::Dispatcher dispatcher;
 
   State(const Signature& signature, std::unique_ptr<const Fusion> fusion, LowerOptions options)
       : fusion(std::move(fusion)),
         options(std::move(options)),
-        dispatcher(signature, integerScalars(signature),
-                   [this](const Bindings& bindings, const Target& device) {
-                     return planOf(variantFor(bindings, runtime::targetFor(this->options, device)));
-                   }) {}
+        dispatcher(
+            signature, integerScalars(signature),
+            [this](const Bindings& bindings, const Target& device) {
+              return planOf(variantFor(bindings, runtime::optionsForDevice(this->options, device)));
+            },
+            [this](const Arguments& arguments, const Target& device) {
+              rethrow(runtime::optionsForDevice(this->options, device), &arguments);
+            }) {}
 
-  KernelPointer add(kir::Kernel kernel) {
-    variants.push_back(std::make_shared<const kir::Kernel>(std::move(kernel)));
+  [[noreturn]] void rethrow(const LowerOptions& chosen, const Arguments* arguments) const {
+    if (fusion == nullptr) throw;
+    rethrowWithReproducer({*fusion, chosen, arguments});
+  }
+
+  template <class Work>
+  auto onLatest(const Work& work) const {
+    const Variant& variant = *latest;
+    try {
+      return work(variant);
+    } catch (...) {
+      rethrow(variant.options, nullptr);
+    }
+  }
+
+  KernelPointer add(kir::Kernel kernel, const LowerOptions& chosen) {
+    variants.push_back(std::make_shared<const Variant>(Variant{std::move(kernel), chosen}));
     latest = variants.back().get();
     ++variant_count;
     return variants.back();
   }
 
-  KernelPointer lowerFor(std::optional<Bindings> example, const Target& target) {
-    LowerOptions chosen = options;
-    chosen.target = target;
-    chosen.example = std::move(example);
-    return add(lower(*fusion, chosen));
-  }
-
-  KernelPointer variantFor(const Bindings& bindings, const Target& target) {
+  KernelPointer variantFor(const Bindings& bindings, LowerOptions chosen) {
     for (const KernelPointer& variant : variants) {
-      if (fusion == nullptr || suits(*variant, bindings, target)) return variant;
+      if (fusion == nullptr || suits(*variant, bindings, chosen.target)) return variant;
     }
-    return lowerFor(bindings, target);
+    chosen.example = bindings;
+    return add(lower(*fusion, chosen), chosen);
   }
 };
 
@@ -98,29 +120,33 @@ void KernelExecutor::compile(FusionRef fusion, const Arguments& arguments,
 void KernelExecutor::compile(FusionRef fusion, const LowerOptions& options) {
   auto fresh =
       std::make_unique<State>(fusion->signature(), std::make_unique<Fusion>(*fusion), options);
-  fresh->lowerFor(options.example, runtime::targetFor(options, currentTarget()));
+  const LowerOptions chosen = runtime::optionsForDevice(options, currentTarget());
+  fresh->add(lower(*fresh->fusion, chosen), chosen);
   state_ = std::move(fresh);
 }
 
 void KernelExecutor::compile(kir::Kernel kernel) {
   auto fresh = std::make_unique<State>(kernel.signature, nullptr, LowerOptions{});
-  fresh->add(std::move(kernel));
+  fresh->add(std::move(kernel), {});
   state_ = std::move(fresh);
 }
 
 std::vector<Tensor> KernelExecutor::run(const Arguments& arguments, const RunOptions& options) {
   const auto prepared = state().dispatcher.prepare(arguments, options);
-  state_->latest = prepared->plan().steps[0].kernel.get();
+  state_->latest = static_cast<const Variant*>(prepared->plan().steps[0].kernel.get());
   return state_->dispatcher.run(*prepared, arguments, options);
 }
 
 const kir::Kernel& KernelExecutor::kernel() const { return *state().latest; }
 
-std::string KernelExecutor::cudaSource() const { return emitCuda(kernel()).text; }
+std::string KernelExecutor::cudaSource() const {
+  return state().onLatest([](const kir::Kernel& latest) { return emitCuda(latest).text; });
+}
 
 CudaBinary KernelExecutor::binary() const {
-  const kir::Kernel& latest = kernel();
-  return compileCuda(emitCuda(latest).text, latest.target.architecture);
+  return state().onLatest([](const kir::Kernel& latest) {
+    return compileGenerated(emitCuda(latest).text, latest.target.architecture);
+  });
 }
 
 size_t KernelExecutor::variantCount() const { return state().variant_count; }

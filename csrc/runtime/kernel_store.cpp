@@ -24,26 +24,34 @@ const CudaSource& KernelStore::add(const std::shared_ptr<const kir::Kernel>& ker
 
 void KernelStore::load(std::span<const CudaSource* const> sources, const Gpu& gpu,
                        const RunOptions::Progress& progress) {
-  std::vector<std::pair<const CudaSource*, const Module**>> jobs;
+  std::vector<std::pair<const CudaSource*, std::shared_ptr<const Module>*>> jobs;
   for (const CudaSource* source : sources) {
     const CudaSource* first = distinct_.at(source->text);
-    const std::pair job(first, &modules_[{first, gpu.ordinal}]);
+    const std::pair job(first, &modules_[{first, gpu.ordinal, 0}]);
     if (*job.second == nullptr && std::ranges::find(jobs, job) == jobs.end()) jobs.push_back(job);
   }
   runInParallel(
-      jobs.size(), [&](size_t i) { *jobs[i].second = &Module::get(*jobs[i].first, gpu, 0); },
+      jobs.size(), [&](size_t i) { *jobs[i].second = Module::get(*jobs[i].first, gpu, 0); },
       progress);
 }
 
 const Module& KernelStore::moduleFor(const CudaSource& source, const Gpu& gpu, int64_t threads) {
   const CudaSource* first = distinct_.at(source.text);
-  const Module& unlimited = *modules_.at({first, gpu.ordinal});
+  const Module& unlimited = *modules_.at({first, gpu.ordinal, 0});
   if (threads <= unlimited.maxThreads()) return unlimited;
 
   // The compiler did not know the block's size. Each quarter of an SM holds whole warps, and hands
   // out registers eight to a thread at a time.
   const int64_t limit = gpu.target.registers_per_sm / roundUp(threads, 4 * kWarpSize) / 8 * 8;
-  return Module::get(*first, gpu, limit);
+  return *(modules_[{first, gpu.ordinal, limit}] = Module::get(*first, gpu, limit));
+}
+
+void KernelStore::trim() {
+  if (sources_.size() < kMostKernels) return;
+  forgotten_ += distinct_.size();
+  modules_.clear();
+  distinct_.clear();
+  sources_.clear();
 }
 
 }  // namespace fusewright::runtime

@@ -1,12 +1,12 @@
 // The CUDA text and the loaded code of an executor's kernels. Kernels of equal text share their
-// code. What it hands out lives as long as it does. Not safe to call from two threads at once.
+// code. What it hands out lives until `trim`. Not safe to call from two threads at once.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <span>
 #include <string_view>
-#include <utility>
+#include <tuple>
 
 #include "runtime/module.h"
 #include "runtime/run_options.h"
@@ -24,15 +24,22 @@ class KernelStore {
   // A build of a loaded source whose registers allow a block of `threads`.
   const Module& moduleFor(const CudaSource& source, const Gpu& gpu, int64_t threads);
 
-  size_t distinctKernels() const { return distinct_.size(); }
+  // Forgets all kernels if there are many, so that ever new shapes cannot grow it without end.
+  // Prepared plans hold those that they need.
+  void trim();
+  // One that was forgotten counts again.
+  size_t distinctKernels() const { return forgotten_ + distinct_.size(); }
 
  private:
-  // The first source of its text, and the GPU's ordinal.
-  using ModuleKey = std::pair<const CudaSource*, int>;
+  // The first source of its text, the GPU's ordinal, and the limit of registers or 0.
+  using ModuleKey = std::tuple<const CudaSource*, int, int64_t>;
+
+  static constexpr size_t kMostKernels = 1024;
 
   std::map<std::shared_ptr<const kir::Kernel>, CudaSource> sources_;
   std::map<std::string_view, const CudaSource*> distinct_;
-  std::map<ModuleKey, const Module*> modules_;
+  std::map<ModuleKey, std::shared_ptr<const Module>> modules_;
+  size_t forgotten_ = 0;
 };
 
 }  // namespace fusewright::runtime

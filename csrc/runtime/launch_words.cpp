@@ -16,8 +16,7 @@ constexpr size_t kWordsPerPage = 1024;
 class BarrierWords {
  public:
   CUdeviceptr of(CUstream stream) {
-    unsigned long long stream_id = 0;
-    FW_CUDA(cuStreamGetId, stream, &stream_id);
+    const uint64_t stream_id = streamId(stream);
     const std::lock_guard lock(mutex_);
     if (const auto found = words_.find(stream_id); found != words_.end()) return found->second;
     if (words_.size() == kWordsPerPage) return 0;
@@ -31,18 +30,23 @@ class BarrierWords {
  private:
   std::mutex mutex_;
   CUdeviceptr page_ = 0;
-  absl::flat_hash_map<unsigned long long, CUdeviceptr> words_;
+  absl::flat_hash_map<uint64_t, CUdeviceptr> words_;
 };
 
 class FaultWords {
  public:
-  uint32_t* wordFor(const Gpu& gpu, const std::vector<std::string>& messages) {
+  std::shared_ptr<const uint32_t> wordFor(const Gpu& gpu,
+                                          const std::vector<std::string>& messages) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::ranges::find(entries_, messages, &Entry::messages);
-    if (found != entries_.end()) return found->word;
-    uint32_t* word = entries_.size() % kWordsPerPage == 0 ? newPage(gpu) : entries_.back().word + 1;
-    entries_.push_back({word, messages});
-    return word;
+    auto entry = std::ranges::find(entries_, messages, &Entry::messages);
+    if (entry == entries_.end()) entry = std::ranges::find_if(entries_, isFree);
+    if (entry == entries_.end()) {
+      uint32_t* word =
+          entries_.size() % kWordsPerPage == 0 ? newPage(gpu) : entries_.back().word.get() + 1;
+      entry = entries_.insert(entry, {{word, [](uint32_t* /*in_a_page*/) {}}});
+    }
+    entry->messages = messages;
+    return entry->word;
   }
 
   void check() {
@@ -57,9 +61,13 @@ class FaultWords {
 
  private:
   struct Entry {
-    uint32_t* word;
+    std::shared_ptr<uint32_t> word;
     std::vector<std::string> messages;
   };
+
+  static bool isFree(const Entry& entry) {
+    return entry.word.use_count() == 1 && std::atomic_ref(*entry.word).load() == 0;
+  }
 
   // With unified addressing, its address is the same on the host and on every GPU.
   static uint32_t* newPage(const Gpu& gpu) {
@@ -88,8 +96,9 @@ CUdeviceptr barrierWordOf(const Queue& queue) {
   return isCapturing(queue.stream) ? 0 : (*words)[queue.gpu.ordinal].of(queue.stream);
 }
 
-CUdeviceptr faultWordFor(const Gpu& gpu, const std::vector<std::string>& messages) {
-  return deviceAddress(faultWords().wordFor(gpu, messages));
+std::shared_ptr<const uint32_t> faultWordFor(const Gpu& gpu,
+                                             const std::vector<std::string>& messages) {
+  return faultWords().wordFor(gpu, messages);
 }
 
 void checkFaultWords() { faultWords().check(); }

@@ -1,7 +1,9 @@
-// The single words that kernels use for grid barriers and for reporting faults. They last as long
-// as the process, so that a launch need not clear one, and a CUDA graph may keep its address.
+// The single words that kernels use for grid barriers and for reporting faults. Their memory lasts
+// as long as the process, so that a launch need not clear one, and a CUDA graph may keep its
+// address.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,8 +16,10 @@ namespace fusewright::runtime {
 // launched on any stream.
 CUdeviceptr barrierWordOf(const Queue& queue);
 
-// A word of host memory, which any GPU can write, for kernels that have these messages.
-CUdeviceptr faultWordFor(const Gpu& gpu, const std::vector<std::string>& messages);
+// A word of host memory, which any GPU can write, for kernels that have these messages. Once
+// nothing holds it and its fault has been thrown, it may go to other messages.
+std::shared_ptr<const uint32_t> faultWordFor(const Gpu& gpu,
+                                             const std::vector<std::string>& messages);
 // Clears a word that a kernel has set, and throws its message.
 void checkFaultWords();
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "runtime/allocation.h"
 #include "runtime/launch_words.h"
+#include "runtime/retention.h"
 
 namespace fusewright::runtime {
 
@@ -19,6 +20,7 @@ Launcher::Launcher(const kir::Kernel& kernel, const CudaSource& source, const Mo
     : kernel_(kernel),
       gpu_(module.gpu()),
       function_(module.function()),
+      module_(module.shared_from_this()),
       config_(config),
       cooperative_(kernel.isCooperative()) {
   if (cooperative_) {
@@ -106,11 +108,13 @@ void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* c
                    "RunOptions::defer_faults");
           fault_word = takeZeroedWord();
         }
-        values[i] = options.defer_faults ? deferred_fault_word_ : fault_word;
+        values[i] = options.defer_faults ? deviceAddress(deferred_fault_word_.get()) : fault_word;
         break;
     }
   }
   start(pointers.data(), queue.stream);
+  retainForLaunch(queue, module_);
+  if (deferred_fault_word_ && options.defer_faults) retainForLaunch(queue, deferred_fault_word_);
   if (fault_word != 0) throwIfFaulted(fault_word, queue.stream);
 }
 

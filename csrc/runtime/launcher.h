@@ -15,8 +15,8 @@ namespace fusewright::runtime {
 
 class Launcher {
  public:
-  // Keeps references to `kernel` and `module`. Throws a ResourceError if the kernel has a grid
-  // barrier and its blocks cannot all be resident.
+  // Keeps a reference to `kernel`, and holds `module`. Throws a ResourceError if the kernel has a
+  // grid barrier and its blocks cannot all be resident.
   Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
            const Bindings& bindings, const kir::LaunchConfig& config);
 
@@ -50,11 +50,12 @@ class Launcher {
   const kir::Kernel& kernel_;
   const Gpu& gpu_;
   CUfunction function_;
+  std::shared_ptr<const void> module_;
   kir::LaunchConfig config_;
   bool cooperative_;
   std::vector<Parameter> parameters_;
   std::vector<TensorMapEncoder> tensor_maps_;
-  CUdeviceptr deferred_fault_word_ = 0;
+  std::shared_ptr<const void> deferred_fault_word_;
 };
 
 }  // namespace fusewright::runtime

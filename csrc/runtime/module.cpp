@@ -1,50 +1,82 @@
 #include "runtime/module.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <map>
-#include <memory>
-#include <mutex>
 #include <tuple>
+#include <vector>
 
 #include "base/error.h"
 #include "runtime/nvrtc.h"
 
 namespace fusewright::runtime {
 
-Module::Module(const CudaSource& source, const Gpu& gpu, int64_t max_registers) : gpu_(gpu) {
-  const CudaBinary binary = compileCuda(source.text, gpu.target.architecture, max_registers);
-  const GpuScope scope(gpu);
-  const SetupScope setup;
-  FW_CUDA(cuModuleLoadData, &module_, binary.cubin.data());
-  try {
-    FW_CUDA(cuModuleGetFunction, &function_, module_, source.entry.c_str());
-    FW_CUDA(cuFuncGetAttribute, &max_threads_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_);
-    // The opt-in above 48 KB is only a ceiling, so it is raised once and for all sizes.
-    int static_bytes = 0;
-    FW_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
-    FW_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            static_cast<int>(gpu.target.shared_bytes_per_block) - static_bytes);
-  } catch (const Error&) {
-    driver().cuModuleUnload(module_);
-    throw;
+// It has the last reference to each module. Unloading may wait for the GPU, and so is left to a
+// call that loads, which may too, rather than to whichever destructor comes last.
+class Module::Table {
+ public:
+  std::shared_ptr<Module> find(const std::string& text, const Gpu& gpu, int64_t max_registers) {
+    Key key(gpu.ordinal, max_registers, text);
+    std::vector<std::shared_ptr<Module>> unused;  // unloaded once the lock is free
+    const std::lock_guard lock(mutex_);
+    if (const auto found = modules_.find(key); found != modules_.end()) return found->second;
+    for (auto each = modules_.begin(); modules_.size() >= kFewModules && each != modules_.end();) {
+      if (each->second.use_count() > 1) {
+        ++each;
+        continue;
+      }
+      unused.push_back(std::move(each->second));
+      each = modules_.erase(each);
+    }
+    return modules_.emplace(std::move(key), std::shared_ptr<Module>(new Module(gpu))).first->second;
   }
+
+ private:
+  using Key = std::tuple<int, int64_t, std::string>;
+
+  // So many stay though nothing holds them, which spares a new executor the loading of an old text.
+  static constexpr size_t kFewModules = 256;
+
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<Module>> modules_;
+};
+
+std::shared_ptr<const Module> Module::get(const CudaSource& source, const Gpu& gpu,
+                                          int64_t max_registers) {
+  static auto* const table = new Table;
+  std::shared_ptr<Module> module = table->find(source.text, gpu, max_registers);
+  const std::lock_guard lock(module->loading_);
+  if (module->module_ == nullptr) module->load(source, max_registers);
+  return module;
 }
 
-const Module& Module::get(const CudaSource& source, const Gpu& gpu, int64_t max_registers) {
-  struct Entry {
-    std::mutex loading;
-    std::unique_ptr<const Module> module;
-  };
-  struct Loaded {
-    std::mutex mutex;
-    std::map<std::tuple<int, int64_t, std::string>, Entry> entries;
-  };
-  static auto* const loaded = new Loaded;
-  std::unique_lock lock(loaded->mutex);
-  Entry& entry = loaded->entries[{gpu.ordinal, max_registers, source.text}];
-  lock.unlock();
-  const std::lock_guard loading(entry.loading);
-  if (entry.module == nullptr) entry.module.reset(new Module(source, gpu, max_registers));
-  return *entry.module;
+void Module::load(const CudaSource& source, int64_t max_registers) {
+  const CudaBinary binary = compileGenerated(source.text, gpu_.target.architecture, max_registers);
+  const GpuScope scope(gpu_);
+  const SetupScope setup;
+  CUmodule loaded = nullptr;
+  FW_CUDA(cuModuleLoadData, &loaded, binary.cubin.data());
+  absl::Cleanup unload = [&] { driver().cuModuleUnload(loaded); };
+  FW_CUDA(cuModuleGetFunction, &function_, loaded, source.entry.c_str());
+  FW_CUDA(cuFuncGetAttribute, &max_threads_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_);
+  // The opt-in above 48 KB is only a ceiling, so it is raised once and for all sizes.
+  int static_bytes = 0;
+  FW_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function_);
+  FW_CUDA(cuFuncSetAttribute, function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+          static_cast<int>(gpu_.target.shared_bytes_per_block) - static_bytes);
+  std::move(unload).Cancel();
+  module_ = loaded;
+}
+
+Module::~Module() {
+  if (module_ == nullptr) return;
+  try {
+    const GpuScope scope(gpu_);
+    const SetupScope setup;
+    FW_CUDA(cuModuleUnload, module_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The context is broken, which the load that comes next reports.
+  }
 }
 
 int64_t Module::residentBlocks(int64_t threads, int64_t shared_bytes) const {

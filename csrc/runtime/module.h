@@ -1,16 +1,22 @@
 // CUDA text, compiled and loaded on one GPU.
 #pragma once
 
+#include <memory>
+#include <mutex>
+
 #include "codegen/cuda.h"
 #include "runtime/driver.h"
 
 namespace fusewright::runtime {
 
-class Module {
+class Module : public std::enable_shared_from_this<Module> {
  public:
-  // `max_registers` is as for compileCuda. Equal texts share a module, which is never unloaded: a
-  // CUDA graph may still launch it, and waiting for its launches would spoil a capture.
-  static const Module& get(const CudaSource& source, const Gpu& gpu, int64_t max_registers);
+  // `max_registers` is as for compileCuda. Equal texts share a module. Once many are loaded,
+  // loading another unloads those that nothing holds, so each launch must hold its own: see
+  // retention.h.
+  static std::shared_ptr<const Module> get(const CudaSource& source, const Gpu& gpu,
+                                           int64_t max_registers);
+  ~Module();
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
@@ -21,9 +27,13 @@ class Module {
   int64_t residentBlocks(int64_t threads, int64_t shared_bytes) const;
 
  private:
-  Module(const CudaSource& source, const Gpu& gpu, int64_t max_registers);
+  class Table;
+
+  explicit Module(const Gpu& gpu) : gpu_(gpu) {}
+  void load(const CudaSource& source, int64_t max_registers);
 
   const Gpu& gpu_;
+  std::mutex loading_;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;
   int max_threads_ = 0;

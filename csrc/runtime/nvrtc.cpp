@@ -18,6 +18,13 @@ namespace {
 using runtime::SharedLibrary;
 
 constexpr uint64_t kCacheBytes = uint64_t{256} << 20;
+constexpr int kOldestNvrtc = 12;
+
+// NVRTC found a mistake in the text.
+class RejectedText : public Error {
+ public:
+  using Error::Error;
+};
 
 struct AddedFolders {
   std::mutex mutex;
@@ -76,6 +83,9 @@ struct Nvrtc {
 
   Nvrtc() {
     check(nvrtcVersion(&major, &minor));
+    FW_CHECK(major >= kOldestNvrtc, description(),
+             " is too old; set FUSEWRIGHT_NVRTC to the path of "
+             "libnvrtc.so from CUDA 12 or later");
     // NVRTC asks the loader for this companion by name, which fails outside the loader's paths
     // unless it is open already.
     const std::string path = library.path();
@@ -84,6 +94,7 @@ struct Nvrtc {
   }
 
   std::string version() const { return str(major, ".", minor); }
+  std::string description() const { return str("NVRTC ", version(), " (", library.path(), ")"); }
   void check(nvrtcResult result) const {
     FW_CHECK(result == NVRTC_SUCCESS, "NVRTC failed: ", nvrtcGetErrorString(result));
   }
@@ -109,6 +120,17 @@ std::vector<std::string> optionsFor(const std::string& source, int architecture,
   return options;
 }
 
+const char* remedyFor(nvrtcResult result) {
+  switch (result) {
+    case NVRTC_ERROR_INVALID_OPTION:
+      return "Set FUSEWRIGHT_NVRTC to a version that knows this GPU.";
+    case NVRTC_ERROR_BUILTIN_OPERATION_FAILURE:
+      return "Put the libnvrtc-builtins.so of the same version beside it.";
+    case NVRTC_ERROR_OUT_OF_MEMORY: return "Free some of the host's memory, and call again.";
+    default: return "Set FUSEWRIGHT_NVRTC to another version.";
+  }
+}
+
 class Program {
  public:
   Program(const std::string& source, const std::vector<std::string>& options) {
@@ -119,12 +141,11 @@ class Program {
     std::ranges::transform(options, pointers.begin(), &std::string::c_str);
     const nvrtcResult result =
         api_.nvrtcCompileProgram(created, static_cast<int>(pointers.size()), pointers.data());
-    FW_CHECK(result == NVRTC_SUCCESS, "NVRTC ", api_.version(), " could not compile a kernel with ",
-             options.front(), " (", api_.nvrtcGetErrorString(result), "). ",
-             result == NVRTC_ERROR_INVALID_OPTION
-                 ? "Set FUSEWRIGHT_NVRTC to a version that knows this GPU."
-                 : "FUSEWRIGHT_DUMP=cuda_kernel prints its source.",
-             "\n", log());
+    if (result == NVRTC_SUCCESS) return;
+    const std::string what = str(api_.description(), " could not compile a kernel with ",
+                                 options.front(), " (", api_.nvrtcGetErrorString(result), "). ");
+    if (result == NVRTC_ERROR_COMPILATION) throw RejectedText(str(what, "It says:\n", log()));
+    throw Error(str(what, remedyFor(result), "\n", log()));
   }
 
   std::string log() const { return text(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog); }
@@ -182,6 +203,18 @@ CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_
           .stack_bytes = reported(log, " bytes stack frame"),
           .spilled_bytes = reported(log, " bytes spill stores")};
 }
+
+CudaBinary compileGenerated(const std::string& source, int architecture, int64_t max_registers) {
+  try {
+    return compileCuda(source, architecture, max_registers);
+  } catch (const RejectedText& error) {
+    FW_BUG(error.what(),
+           "\nFUSEWRIGHT_DUMP=cuda_kernel prints the source. Another version of NVRTC, which "
+           "FUSEWRIGHT_NVRTC selects, may take it.");
+  }
+}
+
+std::string describeNvrtc() { return nvrtc().description(); }
 
 void addNvrtcFolder(const std::string& folder) {
   const std::lock_guard lock(addedFolders().mutex);

@@ -17,6 +17,11 @@ struct CudaBinary {
 // `architecture` is 90 for sm_90. A `max_registers` of 0 leaves their number to the compiler.
 // Binaries are kept in the user's cache folder.
 CudaBinary compileCuda(const std::string& source, int architecture, int64_t max_registers = 0);
+// The same for text from emitCuda, where a mistake in the text is an InternalError.
+CudaBinary compileGenerated(const std::string& source, int architecture, int64_t max_registers = 0);
+
+// Its version and its file, for messages.
+std::string describeNvrtc();
 
 // A folder to look for libnvrtc.so in, ahead of the usual places, if NVRTC is not open yet.
 void addNvrtcFolder(const std::string& folder);

@@ -23,7 +23,7 @@ std::string SharedLibrary::path() const {
 void* SharedLibrary::find(const char* name) const {
   void* symbol = dlsym(handle_, name);
   FW_CHECK(symbol != nullptr, path(), " has no function ", name,
-           "; Fusewright needs the libraries of CUDA 12 or later");
+           "; update it, since Fusewright needs the libraries of CUDA 12 or later");
   return symbol;
 }
 

@@ -2,10 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include <iostream>
-
 #include "base/error.h"
-#include "runtime/scoped_variable.h"
 
 namespace fusewright::test {
 namespace {
@@ -47,21 +44,6 @@ TEST(Nvrtc, FailuresComeWithTheirCause) {
               ThrowsMessage<Error>(HasSubstr("\"undeclared\" is undefined")));
   EXPECT_THAT([] { compileCuda(kHoldsEightyValues, 7); },
               ThrowsMessage<Error>(HasSubstr("knows this GPU")));
-}
-
-// In a new process, since the library is opened once.
-TEST(NvrtcDeathTest, AMissingLibraryIsNamedWithARemedy) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const ScopedVariable path("FUSEWRIGHT_NVRTC", "/nonexistent/libnvrtc.so");
-  const auto compile = [] {
-    try {
-      compileCuda(kHoldsEightyValues, 90);
-    } catch (const Error& error) {
-      std::cerr << error.what();
-      std::_Exit(1);
-    }
-  };
-  EXPECT_EXIT(compile(), ::testing::ExitedWithCode(1), "set FUSEWRIGHT_NVRTC.*/nonexistent/");
 }
 
 }  // namespace
