@@ -2,6 +2,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 build="$root/build"
+sanitizer=
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/fusewright"
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
 
@@ -78,7 +79,8 @@ configure() {
     flock 9
     ensure_packages
     ensure_cuda
-    is_configured || cmake --fresh --log-level=WARNING -G Ninja -S "$root" -B "$build"
+    is_configured || cmake --fresh --log-level=WARNING -G Ninja -S "$root" -B "$build" \
+      -DFUSEWRIGHT_SANITIZER="$sanitizer"
   ) 9>"$build/.lock" </dev/null >&2
 }
 
