@@ -21,6 +21,7 @@
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/pointwise.h"
+#include "ops/recurrence.h"
 #include "ops/reduction.h"
 #include "report/plan_html.h"
 #include "report/plan_json.h"

@@ -236,18 +236,31 @@ class KernelPrinter {
                              : "clusterArrive();");
   }
 
+  void printNode(const kir::Arrive& arrive, const kir::Stmt& /*stmt*/) {
+    writer_.line(arrive.scope == kir::SyncScope::Grid
+                     ? str("const unsigned arrival", ++arrivals_, " = gridArrive(arrivals);")
+                     : "clusterRelease();");
+  }
+
   void printNode(const kir::Sync& sync, const kir::Stmt& /*stmt*/) {
-    constexpr std::array kCalls = {"__syncthreads();", "clusterSync();", "gridSync(arrivals);"};
-    if (sync.scope == kir::SyncScope::Cluster) writer_.prelude.use(Helper::ClusterSync);
-    if (sync.scope == kir::SyncScope::Grid) writer_.prelude.use(Helper::GridSync);
-    writer_.line(str(kCalls.at(static_cast<size_t>(sync.scope)), sync.reason.empty() ? "" : "  // ",
-                     codegen::escapeForComment(sync.reason)));
+    std::string call = "__syncthreads();";
+    if (sync.scope == kir::SyncScope::Cluster) {
+      writer_.prelude.use(Helper::ClusterSync);
+      call = sync.has_arrived ? "clusterAcquire();" : "clusterSync();";
+    } else if (sync.scope == kir::SyncScope::Grid) {
+      writer_.prelude.use(Helper::GridSync);
+      call = sync.has_arrived ? str("gridWait(arrivals, arrival", arrivals_, ");")
+                              : "gridSync(arrivals);";
+    }
+    writer_.line(
+        str(call, sync.reason.empty() ? "" : "  // ", codegen::escapeForComment(sync.reason)));
   }
 
   const kir::Kernel& kernel_;
   codegen::Writer writer_;
   codegen::IndexPrinter indices_;
   codegen::Storage storage_;
+  int arrivals_ = 0;
 };
 
 }  // namespace

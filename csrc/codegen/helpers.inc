@@ -272,19 +272,26 @@ __device__ void storeGlobal(T* pointer, Vector<T, N> v) {
 FW_HELPER(GridSync, R"(
 // The blocks' steps add up to 2^31, so the last to arrive flips the top bit and leaves the other
 // bits zero for the next barrier. It releases this block's writes, and acquires the others'.
-__device__ inline void gridSync(unsigned* arrivals) {
+__device__ inline unsigned gridArrive(unsigned* arrivals) {
   __syncthreads();
+  unsigned before = 0;
   if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
     const unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
     const unsigned step = (blockIdx.x | blockIdx.y | blockIdx.z) == 0 ? 0x80000000u - others : 1;
-    unsigned before, now;
     asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(step) : "memory");
+  }
+  return before;
+}
+__device__ inline void gridWait(unsigned* arrivals, unsigned before) {
+  if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
+    unsigned now;
     do {
       asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(arrivals) : "memory");
     } while (((before ^ now) & 0x80000000u) == 0);
   }
   __syncthreads();
 }
+__device__ inline void gridSync(unsigned* arrivals) { gridWait(arrivals, gridArrive(arrivals)); }
 )")
 
 FW_HELPER(LoadUnaligned, R"(
@@ -324,6 +331,8 @@ FW_HELPER(ClusterSync, R"(
 __device__ inline void clusterArrive() { asm volatile("barrier.cluster.arrive.relaxed;"); }
 __device__ inline void clusterWait() { asm volatile("barrier.cluster.wait;"); }
 __device__ inline void clusterSync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+__device__ inline void clusterRelease() { __syncthreads(); asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+__device__ inline void clusterAcquire() { asm volatile("barrier.cluster.wait;" ::: "memory"); __syncthreads(); }
 )")
 
 FW_HELPER(StoreToBlock, R"(
@@ -364,6 +373,19 @@ __device__ uint4 loadMatrices(unsigned at) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(at));
   else
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];" : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w) : "r"(at));
+  return m;
+}
+)", Helper::Shared)
+
+FW_HELPER(LoadMatrixPair, R"(
+// Two matrices of 8 x 8 elements. Lane 8q + r gives the address of line r of matrix q.
+template <bool Transposed>
+__device__ uint2 loadMatrixPair(unsigned at) {
+  uint2 m;
+  if constexpr (Transposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];" : "=r"(m.x), "=r"(m.y) : "r"(at));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(m.x), "=r"(m.y) : "r"(at));
   return m;
 }
 )", Helper::Shared)

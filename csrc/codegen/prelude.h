@@ -38,6 +38,7 @@ enum class Helper : uint8_t {
   FastDivision,
   RoundToBFloat16,
   LoadMatrix,
+  LoadMatrixPair,
   Descriptor,
   BulkCopy,
 };

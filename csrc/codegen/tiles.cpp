@@ -37,25 +37,24 @@ std::vector<std::string> TilePrinter::loadFragments(const kir::Matrix& matrix, b
   const Expr& lane = kir::launchIndex(ParallelType::TIDx);
   const Expr low = floorMod(floorDiv(lane, 8), 2);
   const Expr high = floorDiv(lane, 16);
+  const bool is_lone = matrix.groups.size() == 1;
+  writer_.prelude.use(is_lone ? Helper::LoadMatrixPair : Helper::LoadMatrix);
   const Expr line = floorMod(lane, 8) * matrix.pitch +
-                    (k_first ? high : low) * (matrix.groups[1] - matrix.groups[0]) +
+                    (k_first ? high : low) * (is_lone ? 0 : matrix.groups[1] - matrix.groups[0]) +
                     (k_first ? low : high) * (matrix.offsetOf(0, 0, 8) - matrix.groups[0]);
   std::vector<std::string> names;
   for (size_t group = 0; group < matrix.groups.size(); group += 2) {
     const std::string index =
         indices_.print(matrix.origin.index + line + matrix.groups[group]).text;
-    names.push_back(writer_
-                        .temporary("uint4", "fragment",
-                                   {str("loadMatrices<", matrix.is_along_k ? "false" : "true", ">(",
-                                        kernel_.buffers[matrix.origin.buffer].name, ".addressOf(",
-                                        index, "))")})
-                        .text);
+    const std::string load =
+        str(is_lone ? "loadMatrixPair<" : "loadMatrices<", matrix.is_along_k ? "false" : "true",
+            ">(", kernel_.buffers[matrix.origin.buffer].name, ".addressOf(", index, "))");
+    names.push_back(writer_.temporary(is_lone ? "uint2" : "uint4", "fragment", {load}).text);
   }
   return names;
 }
 
 void TilePrinter::printByWarp(const kir::Mma& product) {
-  writer_.prelude.use(Helper::LoadMatrix);
   const char* type = operandType(kernel_, product);
   const std::string function = str("mma_", type);
   writer_.prelude.define(
@@ -72,11 +71,13 @@ void TilePrinter::printByWarp(const kir::Mma& product) {
   int64_t offset = 0;
   for (const std::string& rows : a) {
     for (const std::string& columns : b) {
-      writer_.line(str(function, "(", registersAt(product.total, offset), ", ", rows, ", ", columns,
-                       ".x, ", columns, ".y);"));
-      writer_.line(str(function, "(", registersAt(product.total, offset + 4), ", ", rows, ", ",
-                       columns, ".z, ", columns, ".w);"));
-      offset += 8;
+      const auto multiply = [&](const char* first, const char* second) {
+        writer_.line(str(function, "(", registersAt(product.total, offset), ", ", rows, ", ",
+                         columns, first, ", ", columns, second, ");"));
+        offset += 4;
+      };
+      multiply(".x", ".y");
+      if (product.b.groups.size() > 1) multiply(".z", ".w");
     }
   }
 }

@@ -12,6 +12,7 @@
 #include "device_lower/pass/bulk_copies.h"
 #include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
+#include "device_lower/pass/early_arrival.h"
 #include "device_lower/pass/packed_allocator.h"
 #include "device_lower/pass/peel_guards.h"
 #include "device_lower/pass/prefetch.h"
@@ -57,6 +58,7 @@ constexpr std::array kPasses = {
     Pass{"peel_guards", peelGuards},
     Pass{"unswitch", unswitch},
     Pass{"tidy", tidy},
+    Pass{"early_arrival", arriveEarly},
     Pass{"index_type", chooseIndexType},
 };
 

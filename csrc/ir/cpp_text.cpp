@@ -134,6 +134,9 @@ std::string code(Operation::Kind kind) {
     FW_NAME(Operation::Kind, Gather)
     FW_NAME(Operation::Kind, Reduce)
     FW_NAME(Operation::Kind, External)
+    FW_NAME(Operation::Kind, State)
+    FW_NAME(Operation::Kind, Carry)
+    FW_NAME(Operation::Kind, Stack)
   }
   FW_BUG("unknown kind of operation");
 }

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/step_loops.h"
 
 namespace fusewright {
 namespace {
@@ -24,6 +25,7 @@ bool givesWay(const Expr& symbol, const Expr& other) {
 // Every launch-time expression that the operation was written with.
 std::vector<Expr> exprsOf(const Operation& operation) {
   std::vector<Expr> exprs = {operation.gather_extent};
+  if (operation.steps) exprs.push_back(operation.steps->length);
   for (const IterDomain* axis : operation.domain.root()) exprs.push_back(axis->extent());
   for (const Transform& transform : operation.domain.transforms())
     exprs.insert(exprs.end(), {transform.factor, transform.offset});
@@ -122,9 +124,10 @@ void Fusion::appendOutput(Output output) {
   const auto layout = layouts_.find(tensor->id());
   const bool has_layout = layout != layouts_.end();
   if (has_layout && output.strides.empty()) output.strides = layout->second;
+  const Operation::Kind kind = tensor->definition()->kind;
   if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded ||
-      (has_layout && layout->second != output.strides) ||
-      (tensor->isGiven() && output.updates != nullptr)) {
+      kind == Operation::Kind::Carry || (has_layout && layout->second != output.strides) ||
+      ((tensor->isGiven() || kind == Operation::Kind::Stack) && output.updates != nullptr)) {
     Operation copy{.kind = Operation::Kind::Move,
                    .name = "set",
                    .operands = {{tensor, AccessMap::identity(tensor->rank())}},
@@ -220,15 +223,27 @@ std::vector<Operation*> Fusion::operations() const {
     if (const auto* tensor = std::get_if<TensorView*>(&input)) needed[(*tensor)->id()] = true;
   }
   std::vector<Operation*> result;
-  for (const auto& operation : std::views::reverse(operations_)) {
-    if (operation->kind != Operation::Kind::External &&
-        std::ranges::none_of(operation->outputs,
-                             [&](auto* output) { return needed[output->id()]; })) {
-      continue;
+  // A state needs its Carry, which comes later and may need further states.
+  for (bool is_complete = false; !is_complete;) {
+    result.clear();
+    std::vector<const Operation*> skipped_carries;
+    for (const auto& operation : std::views::reverse(operations_)) {
+      if (operation->kind != Operation::Kind::External &&
+          std::ranges::none_of(operation->outputs,
+                               [&](auto* output) { return needed[output->id()]; })) {
+        if (operation->kind == Operation::Kind::Carry) skipped_carries.push_back(operation.get());
+        continue;
+      }
+      result.push_back(operation.get());
+      for (const Operand& operand : operation->operands) {
+        if (operand.tensor != nullptr) needed[operand.tensor->id()] = true;
+      }
     }
-    result.push_back(operation.get());
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr) needed[operand.tensor->id()] = true;
+    is_complete = true;
+    for (const Operation* carry : skipped_carries) {
+      if (!needed[stateOf(*carry)->id()]) continue;
+      needed[carry->outputs[0]->id()] = true;
+      is_complete = false;
     }
   }
   std::ranges::reverse(result);
@@ -292,7 +307,9 @@ Signature Fusion::signature() const {
     return std::ranges::any_of(symbolsOf(requirement.left - requirement.right),
                                [&](const Expr& symbol) { return !given.contains(symbol.name()); });
   });
-  for (const Operation* operation : operations()) {
+  const std::vector<Operation*> used = operations();
+  const StepLoops checked(*this, used);
+  for (const Operation* operation : used) {
     const TensorView* output = operation->outputs[0];
     FW_CHECK(!output->isFusionInput() || input_number.contains(output), describe(output),
              " is used, but is not an input; call addInput");

@@ -68,7 +68,7 @@ std::string FusionPrinter::print(const Operand& operand) {
 
 std::string FusionPrinter::print(const Operation& operation) {
   const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
-               external_id, approximate, domain, inline_position, folded] = operation;
+               external_id, steps, approximate, domain, inline_position, folded] = operation;
   const Operation usual;
   const bool is_pointwise = kind == Operation::Kind::Pointwise;
   return cpp::Fields()
@@ -83,6 +83,8 @@ std::string FusionPrinter::print(const Operation& operation) {
              cpp::code(combiner))
       .addIf(gather_extent != 0, "gather_extent", expr_(gather_extent))
       .addIf(external_id.has_value(), "external_id", str(external_id.value_or(0), "U"))
+      .addIf(steps.has_value(), "steps",
+             steps ? "Steps" + expr_(std::vector{steps->index, steps->length}) : "")
       .addIf(approximate.has_value(), "approximate", cpp::code(approximate.value_or(false)))
       .add("domain", print(domain))
       .addIf(inline_position != 0, "inline_position", str(inline_position))

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "ir/step_loops.h"
 
 namespace fusewright {
 namespace {
@@ -37,7 +38,14 @@ std::string describeAxis(const Operation& operation, const IterDomain* axis) {
 
 LoopNests::LoopNests(const Fusion& fusion) {
   fusion.refuseExternalWork("a hand schedule");
-  for (Operation* operation : fusion.operations()) {
+  const std::vector<Operation*> all = fusion.operations();
+  const StepLoops step_loops(fusion, all);
+  for (const std::vector<Operation*>& members : step_loops.loops()) {
+    const auto& [index, length] = *step_loops.around(members[0]);
+    for (const Operation* member : members) time_loops_.emplace(member, nodes_.size());
+    nodes_.push_back({{fusion.resolve(length), ParallelType::Serial, index}, nodes_.size()});
+  }
+  for (Operation* operation : all) {
     if (operation->folded || operation->kind == Operation::Kind::Input) continue;
     operations_.push_back(operation);
     for (Read& read : readsOf(*operation)) {
@@ -72,6 +80,11 @@ LoopNests::LoopId LoopNests::representative(LoopId id) const {
 std::optional<std::string> LoopNests::match(const Use& use, size_t inline_position, Widths& widths,
                                             std::vector<Level>& levels) const {
   const Operation& producer = *use.read.tensor->definition();
+  if (producer.boundsRecurrence()) return "it outlives a step of its recurrence; leave it at 0";
+  if (use.reader->kind == Operation::Kind::Carry) {
+    return str(nameOf(use.reader),
+               " overwrites a state, so it must wait for the whole step; leave it at 0");
+  }
   const Placement& reader = placementOf(use.reader);
   const AxisForms forms(use.read, reader.forms, widths, inline_position);
   for (size_t position = 0; position < inline_position; ++position) {
@@ -155,7 +168,7 @@ std::optional<std::string> LoopNests::checkJoin(
       const std::optional<ParallelType> common = commonType(type, other.type);
       const bool extents_agree =
           first.extent == other.extent || (isLaunch(first.type) && first.type == other.type);
-      if (!common || !extents_agree) {
+      if (!common || !extents_agree || first.step != other.step) {
         return str("its consumers differ in the extent or the binding of the loop at axis ", depth,
                    "; schedule them alike, or inline it less deeply");
       }
@@ -181,6 +194,24 @@ void LoopNests::join(LoopId a, LoopId b) {
   kept.loop.type = commonType(kept.loop.type, nodes_[b].loop.type).value_or(kept.loop.type);
   kept.members.insert(kept.members.end(), nodes_[b].members.begin(), nodes_[b].members.end());
   nodes_[b].joined_to = a;
+}
+
+size_t LoopNests::enterTimeLoop(const Operation& operation, Placement& placement) const {
+  const auto time_loop = time_loops_.find(&operation);
+  if (time_loop == time_loops_.end() || !placement.levels.empty()) return 0;
+  if (operation.kind != Operation::Kind::Stack) {
+    placement.levels = {{time_loop->second, nullptr}};
+    placement.shared = 1;
+    return 0;
+  }
+  const IterDomain* axis = operation.domain.root()[0];
+  if (operation.domain.loop()[0] != axis || axis->getParallelType() != ParallelType::Serial) {
+    throw ScheduleError(str(nameOf(&operation),
+                            ": its first axis counts the steps of a recurrence, so it must stay "
+                            "whole, outermost and serial; schedule only the other axes"));
+  }
+  placement.levels = {{time_loop->second, axis->isBroadcast() ? nullptr : axis}};
+  return 1;
 }
 
 std::optional<std::string> LoopNests::place(const Operation& operation, size_t inline_position) {
@@ -212,7 +243,8 @@ std::optional<std::string> LoopNests::place(const Operation& operation, size_t i
     ParallelType& type = nodes_[representative(id)].loop.type;
     if (axis != nullptr) type = commonType(type, axis->getParallelType()).value_or(type);
   }
-  for (const IterDomain* axis : operation.domain.loop() | std::views::drop(inline_position)) {
+  const size_t first_own = inline_position + enterTimeLoop(operation, placement);
+  for (const IterDomain* axis : operation.domain.loop() | std::views::drop(first_own)) {
     if (axis->isBroadcast()) continue;
     placement.levels.push_back({nodes_.size(), axis});
     nodes_.push_back({{placement.forms.extent(axis), axis->getParallelType()}, nodes_.size()});

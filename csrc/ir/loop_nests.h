@@ -2,7 +2,8 @@
 //
 // Operations are placed consumers first. A producer inlined at p takes its consumers' loops up to
 // the one that walks in step with its axis p - 1, passing through any that it does not depend on.
-// Broadcast axes need no loop, and get none.
+// Broadcast axes need no loop, and get none. The time loop of a recurrence is the outermost one of
+// all that runs in it, and so of all that is inlined there.
 #pragma once
 
 #include <optional>
@@ -22,6 +23,7 @@ class LoopNests {
   struct Loop {
     Expr extent;
     ParallelType type;
+    std::optional<Expr> step = std::nullopt;  // the index, if it is a time loop
   };
 
   struct Level {
@@ -87,11 +89,14 @@ class LoopNests {
   std::optional<std::string> checkJoin(const std::vector<std::vector<Level>>& prefixes) const;
   bool leadsToAnother(LoopId from, const std::vector<LoopId>& loops, size_t depth) const;
   void join(LoopId a, LoopId b);
+  // Gives the number of the operation's loop axes that the time loop takes the place of.
+  size_t enterTimeLoop(const Operation& operation, Placement& placement) const;
 
   std::vector<Operation*> operations_;
   std::unordered_map<const Operation*, std::vector<Use>> uses_;
   std::unordered_map<const Operation*, Placement> placements_;
   std::vector<Node> nodes_;
+  std::unordered_map<const Operation*, LoopId> time_loops_;
 };
 
 // "axis 1 (32 TIDx)"

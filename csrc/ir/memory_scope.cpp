@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "ir/loop_nests.h"
+#include "ir/step_loops.h"
 
 namespace fusewright {
 
@@ -17,6 +18,13 @@ void inferMemoryTypes(Fusion& fusion) {
                                 describeAxis(*producer, exchange->axis), " across ",
                                 isBlock(exchange->type) ? "blocks" : "threads"));
     }
+  }
+  for (const Operation* carry : nests.operations()) {
+    if (carry->kind != Operation::Kind::Carry) continue;
+    TensorView* narrower = stateOf(*carry);
+    TensorView* wider = carry->outputs[0];
+    if (narrower->getMemoryType() > wider->getMemoryType()) std::swap(narrower, wider);
+    narrower->setMemoryType(wider->getMemoryType())->setMemoryNote(wider->memoryNote());
   }
 }
 

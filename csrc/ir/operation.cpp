@@ -38,6 +38,11 @@ Substitution atCoordinates(const std::vector<Expr>& values) {
 
 Fusion& Operation::fusion() const { return *outputs.front()->fusion(); }
 
+bool Operation::isView() const {
+  return kind == Kind::Move && operands.size() == 1 && operands[0].tensor != nullptr &&
+         operands[0].tensor->dtype() == outputs[0]->dtype() && operands[0].map.valid.empty();
+}
+
 Operation Operation::withoutGraph() const {
   return {.kind = kind,
           .name = name,
@@ -46,6 +51,7 @@ Operation Operation::withoutGraph() const {
           .combiner = combiner,
           .gather_extent = gather_extent,
           .external_id = external_id,
+          .steps = steps,
           .approximate = approximate};
 }
 
@@ -70,6 +76,8 @@ std::string toString(const Operation& operation) {
   };
   std::string details = operation.approximate.value_or(false) ? " approximately" : "";
   if (operation.kind == Operation::Kind::Gather) details = str(" below ", operation.gather_extent);
+  if (const std::optional<Steps>& steps = operation.steps)
+    details = str(" for ", steps->index, " below ", fusion.resolve(steps->length));
   if (operation.kind == Operation::Kind::Pointwise &&
       operation.operand_type != operation.outputs[0]->dtype()) {
     details += str(" in ", operation.operand_type);

@@ -38,7 +38,13 @@ struct Operand {
   Scalar scalar = 0;  // if there is no tensor; an expression may use coordinates
 };
 
-// One step of the graph, with the loops that compute it. Its outputs share that schedule.
+// The time loop of a recurrence.
+struct Steps {
+  Expr index;  // a symbol that no other recurrence of the fusion has
+  Expr length;
+};
+
+// One node of the graph, with the loops that compute it. Its outputs share that schedule.
 //
 // Extents in access maps and scalars are as they were written; see Fusion::resolve.
 struct Operation {
@@ -57,6 +63,13 @@ struct Operation {
     // Work that the caller does. With `external_id` it is the call, which reads its operands whole
     // and gives a mere token. Its results follow it, each with that token as its operand.
     External,
+    // What a recurrence carries from step to step: operand 0 in the first, and after that what its
+    // Carry got in the step before.
+    State,
+    // Gives operand 0 to the state that is operand 1. Its own result is the state after all steps.
+    Carry,
+    // Operand 0 of every step, along a new first axis.
+    Stack,
   };
 
   Kind kind = Kind::Input;
@@ -68,6 +81,8 @@ struct Operation {
   Combiner combiner = Combiner::Sum;
   Expr gather_extent;
   std::optional<size_t> external_id;
+  // Of a State, Carry or Stack, and of the Move that reads one step of a sequence.
+  std::optional<Steps> steps;
   // Whether approximate instructions may compute it; lowering decides if this is empty. All copies
   // of one operation must agree, or x - max(x) would not be zero at the maximum.
   std::optional<bool> approximate;
@@ -77,6 +92,9 @@ struct Operation {
   bool folded = false;         // computed anew wherever it is read, with no loops and no buffer
 
   Fusion& fusion() const;
+  // Whether it only picks elements of one tensor, with no cast and no filling.
+  bool isView() const;
+  bool boundsRecurrence() const { return kind >= Kind::State; }
   // Its definition, without operands, outputs or schedule.
   Operation withoutGraph() const;
 };

@@ -206,6 +206,8 @@ void TensorView::promoteReuse(bool promote) {
 TensorView* TensorView::fold() {
   refuseIf(definition_->kind == Operation::Kind::Reduce, this,
            "a reduction needs its own loops, so it cannot be folded; inline it instead");
+  refuseIf(definition_->boundsRecurrence(), this,
+           "it outlives a step of its recurrence, so it cannot be folded; fold a copy of it");
   refuseIf(memory_ != MemoryType::Local, this, "it is stored in ", memory_,
            " memory, so it cannot be folded; fold only local tensors");
   definition_->folded = true;
@@ -215,7 +217,11 @@ TensorView* TensorView::fold() {
 
 TensorView* TensorView::cacheAfter() {
   fusion_->refuseExternalWork("a hand schedule");
-  const std::vector<Operation*> uses = fusion_->usesOf(this);
+  std::vector<Operation*> uses = fusion_->usesOf(this);
+  // A Carry names its state without reading it.
+  std::erase_if(uses, [&](const Operation* use) {
+    return use->kind == Operation::Kind::Carry && use->operands[0].tensor != this;
+  });
   refuseIf(uses.empty(), this,
            "nothing reads it, so cacheAfter has no use; define its consumers first");
   Operation* copy = fusion_->define(copyOf(this), {dtype_}, uses.front());
@@ -230,6 +236,8 @@ TensorView* TensorView::cacheAfter() {
 
 TensorView* TensorView::cacheBefore() {
   refuseIf(isGiven(), this, "an input is not computed, so cacheBefore has no use; try cacheAfter");
+  refuseIf(definition_->boundsRecurrence(), this,
+           "it is a copy already, so cacheBefore has no use; schedule its operand instead");
   const std::vector<TensorView*> siblings = definition_->outputs;
   Operation* computation = fusion_->define(std::move(*definition_), {dtype_}, definition_);
   TensorView* cache = computation->outputs[0];

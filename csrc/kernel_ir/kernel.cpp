@@ -23,11 +23,11 @@ Expr Kernel::threadsPerBlock() const {
   return launch[ParallelType::TIDx] * launch[ParallelType::TIDy] * launch[ParallelType::TIDz];
 }
 
-bool Kernel::isCooperative() const {
+bool Kernel::hasBarrier(SyncScope scope) const {
   bool found = false;
   forEachStmt(body, [&](const Stmt& stmt) {
     const auto* sync = stmt.as<Sync>();
-    found |= sync != nullptr && sync->scope == SyncScope::Grid;
+    found |= sync != nullptr && sync->scope == scope;
   });
   return found;
 }

@@ -51,6 +51,7 @@ struct Buffer {
   int64_t stages = 0;           // as TensorView::stages
   int swizzle = 0;              // as TensorView::swizzle; indices do not show it
   bool holds_mbarriers = false;
+  bool alternates = false;  // a carried state: each step reads one half, and writes the other
 
   bool is_scratch = false;  // made by lowering, so the user cannot name it
   bool promote_reuse = false;
@@ -112,8 +113,9 @@ struct Kernel {
   BufferId findBuffer(std::string_view buffer_name) const;
   Expr threadsPerBlock() const;
   int64_t blocksPerCluster() const { return cluster ? launch[*cluster].offset() : 1; }
-  // Whether it has a grid barrier, so that all its blocks must be resident at once.
-  bool isCooperative() const;
+  bool hasBarrier(SyncScope scope) const;
+  // Whether all its blocks must be resident at once.
+  bool isCooperative() const { return hasBarrier(SyncScope::Grid); }
 };
 
 // The launch-time symbols that the statements and offsets use, in a fixed order.

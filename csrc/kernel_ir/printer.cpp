@@ -134,6 +134,8 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
   if (const auto* start = stmt.as<ClusterStart>())
     return start->waits ? "wait for the cluster to start" : "tell the cluster of the start";
   constexpr std::array kScopes = {"", "cluster ", "grid "};
+  if (const auto* arrive = stmt.as<Arrive>())
+    return str("arrive at the ", kScopes.at(static_cast<size_t>(arrive->scope)), "barrier");
   const auto& sync = std::get<Sync>(stmt.node);
   return str(kScopes.at(static_cast<size_t>(sync.scope)), "barrier (", sync.reason, ")");
 }

@@ -158,11 +158,19 @@ struct Sync {
   SyncScope scope = SyncScope::Block;
   SyncCause cause = SyncCause::DataFlow;
   std::string reason;  // names buffers by `name`, so it holds no user's text
+  bool has_arrived = false;
+};
+
+// A block barrier that is also the first half of the next barrier across blocks, which has
+// `has_arrived`. Other blocks need not wait for what this one does between the two, and that cannot
+// see what they have written.
+struct Arrive {
+  SyncScope scope;
 };
 
 struct Stmt {
   std::variant<For, If, Allocate, Assign, Shuffle, Collective, AwaitCopies, ClusterStart, Mma,
-               MmaSync, BulkCopy, Mbarrier, Sync>
+               MmaSync, BulkCopy, Mbarrier, Sync, Arrive>
       node;
   // The place in program order that lifetimes refer to. A loop's end has one of its own. Passes
   // after memory planning keep both, so copies of a statement share them.

@@ -51,6 +51,17 @@ Expr rowMajorIndex(const std::vector<Expr>& coordinates, const std::vector<Expr>
   return index;
 }
 
+std::vector<Expr> rowMajorCoordinates(Expr index, const std::vector<Expr>& sizes) {
+  std::vector<Expr> coordinates(sizes.size(), 0);
+  const size_t outermost =
+      std::ranges::find_if(sizes, [](const Expr& size) { return size != 1; }) - sizes.begin();
+  for (size_t axis = sizes.size(); axis-- > outermost;) {
+    coordinates[axis] = axis == outermost ? index : floorMod(index, sizes[axis]);
+    index = floorDiv(index, sizes[axis]);
+  }
+  return coordinates;
+}
+
 // Keeps apart the runs of axes that a reshape does not mix, so that their indices stay simple.
 std::vector<Expr> reshapeCoordinates(const std::vector<Expr>& from, const std::vector<Expr>& to) {
   std::vector<Expr> coordinates(from.size(), 0);
@@ -59,11 +70,10 @@ std::vector<Expr> reshapeCoordinates(const std::vector<Expr>& from, const std::v
     for (size_t k = to_begin; k < to_end; ++k) {
       if (to[k] != 1) index = index * to[k] + coordinate(k);
     }
-    while (from_begin < from_end && from[from_begin] == 1) ++from_begin;
-    for (size_t i = from_end; i-- > from_begin;) {
-      coordinates[i] = i == from_begin ? index : floorMod(index, from[i]);
-      index = floorDiv(index, from[i]);
-    }
+    const auto first = static_cast<ptrdiff_t>(from_begin);
+    std::ranges::copy(rowMajorCoordinates(index, {from.begin() + first,
+                                                  from.begin() + static_cast<ptrdiff_t>(from_end)}),
+                      coordinates.begin() + first);
   };
   size_t from_done = 0;
   size_t to_done = 0;

@@ -11,6 +11,9 @@ namespace fusewright {
 // Throws, naming the operation, if the tensor is null.
 TensorView* nonNull(TensorView* tensor, const char* operation);
 
+// Each element, at the reader's own coordinates.
+inline Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
+
 TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
                        std::vector<Operand> operands, DataType dtype);
 
@@ -23,6 +26,9 @@ DataType promoteTypes(DataType a, DataType b);
 
 // The position of `coordinates` among the elements of a row-major tensor of `sizes`.
 Expr rowMajorIndex(const std::vector<Expr>& coordinates, const std::vector<Expr>& sizes);
+
+// Its inverse, for a position within the tensor.
+std::vector<Expr> rowMajorCoordinates(Expr index, const std::vector<Expr>& sizes);
 
 // The coordinates in a tensor of sizes `from` of the element at coordinate(0), ... of its reshape.
 std::vector<Expr> reshapeCoordinates(const std::vector<Expr>& from, const std::vector<Expr>& to);

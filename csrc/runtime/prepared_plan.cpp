@@ -2,6 +2,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "base/dump.h"
@@ -44,6 +45,14 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
       if (first_external_ == nullptr) first_external_ = &*step.external;
       continue;
     }
+    if (step.loop) {
+      if (const std::optional<ExecutionPlan::Loop::Body>& start = step.loop->start)
+        steps_[i].start =
+            std::make_unique<PreparedPlan>(start->plan, start->example, gpu, store, progress);
+      for (const auto& [body, example] : step.loop->bodies)
+        steps_[i].bodies.emplace_back(body, example, gpu, store, progress);
+      continue;
+    }
     for (const ExecutionPlan::Source& source : step.inputs) {
       if (const auto* number = std::get_if<int64_t>(&source))
         steps_[i].numbers.emplace_back(*number);
@@ -59,7 +68,7 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
   store.load(sources, *gpu, progress);
   auto next_source = sources.begin();
   for (size_t i = 0; i < steps_.size(); ++i) {
-    if (plan_.steps[i].external) continue;
+    if (!plan_.steps[i].kernel) continue;
     const CudaSource& source = **next_source++;
     const Module& module = store.moduleFor(source, *gpu, steps_[i].config.threads());
     steps_[i].launcher.emplace(*plan_.steps[i].kernel, source, module, bindings[i],
@@ -76,8 +85,8 @@ void PreparedPlan::chooseLayouts(const std::vector<Bindings>& bindings) {
     const ExecutionPlan::Step& step = plan_.steps[i];
     std::vector<Tensor>& layouts = steps_[i].layouts;
     for (size_t k = 0; k < step.outputs.size(); ++k) {
-      if (step.external) {
-        const Tensor& result = step.external->results[k];
+      if (!step.kernel) {
+        const Tensor& result = step.results()[k];
         layouts.emplace_back(nullptr, result.dtype(), result.sizes(), result.strides(), device);
         continue;
       }
@@ -108,7 +117,7 @@ void PreparedPlan::findUnreadArguments(size_t argument_count) {
 void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& options) const {
   const ExecutionPlan::Step& planned = plan_.steps[step];
   const kir::Kernel& kernel = *planned.kernel;
-  const auto& [numbers, layouts, config, launcher] = steps_[step];
+  const auto& [numbers, layouts, config, launcher, start, bodies] = steps_[step];
   if (dumpEnabled(Dump::Launch)) {
     dump(str(kernel.name, " on ", gpu_ != nullptr ? gpu_->target.name : "the simulator", ": ",
              config));
@@ -159,6 +168,42 @@ void PreparedPlan::runExternal(size_t step, Slots& slots, const RunOptions& opti
   }
 }
 
+void PreparedPlan::runLoop(size_t step, Slots& slots, const RunOptions& options) const {
+  const ExecutionPlan::Step& planned = plan_.steps[step];
+  const ExecutionPlan::Loop& loop = *planned.loop;
+  const Step& prepared = steps_[step];
+  Arguments operands;
+  for (size_t k = 0; k < loop.stacks; ++k)
+    operands.emplace_back(allocateLike(prepared.layouts[k], options));
+  std::ranges::move(slots.inputsOf(planned), std::back_inserter(operands));
+  const auto addWindows = [&](const std::vector<ExecutionPlan::Loop::Window>& windows,
+                              int64_t number, Arguments& arguments) {
+    for (const auto& [operand, view, offset, stride] : windows) {
+      const Argument& whole = operands[operand];
+      arguments.push_back(whole.isTensor() ? whole.tensor().asStrided(view.sizes, view.strides,
+                                                                      offset + number * stride)
+                                           : whole);
+    }
+  };
+  // The arguments of these plans are not the caller's.
+  RunOptions inner = options;
+  inner.release = nullptr;
+  Arguments arguments;
+  addWindows(loop.initial, 0, arguments);
+  std::vector<Tensor> states =
+      prepared.start ? prepared.start->run(arguments, inner) : std::vector<Tensor>{};
+  for (int64_t number = 0; number < loop.length; ++number) {
+    arguments.assign(states.begin(), states.end());
+    addWindows(loop.windows, number, arguments);
+    const std::vector<Tensor> outputs =
+        prepared.bodies[number % prepared.bodies.size()].run(arguments, inner);
+    std::copy_n(outputs.begin(), states.size(), states.begin());
+  }
+  for (size_t k = 0; k < planned.outputs.size(); ++k)
+    slots.fill(planned.outputs[k],
+               k < loop.stacks ? operands[k].tensor() : states[k - loop.stacks]);
+}
+
 std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, const RunOptions& options) const {
   FW_CHECK(first_external_ == nullptr || options.externals, "the fusion has the external step ",
            first_external_->name, ", but the call has no `externals` callback to do it");
@@ -176,6 +221,8 @@ std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, const RunOptio
   for (size_t i = 0; i < steps_.size(); ++i) {
     if (plan_.steps[i].external) {
       runExternal(i, slots, options);
+    } else if (plan_.steps[i].loop) {
+      runLoop(i, slots, options);
     } else {
       runKernel(i, slots, options);
     }

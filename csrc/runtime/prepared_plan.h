@@ -2,6 +2,7 @@
 // arguments of one layout.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -29,12 +30,16 @@ class PreparedPlan {
     std::vector<Tensor> layouts;    // of the outputs, without data
     kir::LaunchConfig config;
     std::optional<Launcher> launcher;
+    // Of a loop.
+    std::unique_ptr<const PreparedPlan> start;
+    std::vector<PreparedPlan> bodies;
   };
 
   void chooseLayouts(const std::vector<Bindings>& bindings);
   void findUnreadArguments(size_t argument_count);
   void runKernel(size_t step, Slots& slots, const RunOptions& options) const;
   void runExternal(size_t step, Slots& slots, const RunOptions& options) const;
+  void runLoop(size_t step, Slots& slots, const RunOptions& options) const;
 
   ExecutionPlan plan_;
   const Gpu* gpu_;

@@ -21,9 +21,9 @@ std::vector<Bindings> bindSteps(const ExecutionPlan& plan, const Arguments& argu
   std::vector<Bindings> bindings;
   for (const ExecutionPlan::Step& step : plan.steps) {
     Bindings& bound = bindings.emplace_back();
-    if (step.external) {
+    if (!step.kernel) {
       for (size_t k = 0; k < step.outputs.size(); ++k) {
-        const Tensor& result = step.external->results.at(k);
+        const Tensor& result = step.results().at(k);
         slots.fill(step.outputs[k], standIn(result.dtype(), result.sizes(), result.strides()));
       }
       continue;

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/step_loops.h"
 #include "simulator/reference.h"
 
 namespace fusewright::runtime {
@@ -38,7 +39,8 @@ double smallestStep(DataType type) {
 // Whether its elements are its operands' own, or constants that its type holds.
 bool isExact(const TensorView* tensor) {
   const Operation& operation = *tensor->definition();
-  if (operation.kind == Operation::Kind::Input || operation.kind == Operation::Kind::Gather) {
+  if (operation.kind == Operation::Kind::Input || operation.kind == Operation::Kind::Gather ||
+      operation.boundsRecurrence()) {
     return true;
   }
   return operation.kind == Operation::Kind::Move &&
@@ -66,6 +68,7 @@ double noiseOf(const TensorView* output, const Bindings& bindings) {
   double longest_reduction = 0;
   double half_unit = 0;
   double half_roundings = 0;
+  double steps = 1;
   // With each tensor, whether the output is a plain copy of it.
   std::vector<std::pair<const TensorView*, bool>> pending = {{output, true}};
   std::unordered_set<const TensorView*> seen = {output};
@@ -83,13 +86,23 @@ double noiseOf(const TensorView* output, const Bindings& bindings) {
         half_roundings += 1;
       }
     }
+    if (const Operation& definition = *tensor->definition();
+        definition.kind == Operation::Kind::State) {
+      // A state holds what its Carry got, with the roundings of all the steps before.
+      steps = std::max(steps, static_cast<double>(
+                                  evaluate(definition.steps.value_or(Steps{}).length, bindings)));
+      for (const Operation* use : tensor->fusion()->usesOf(tensor)) {
+        if (use->kind == Operation::Kind::Carry && stateOf(*use) == tensor)
+          pending.emplace_back(use->operands[0].tensor, false);
+      }
+    }
     for (const Operand& operand : tensor->definition()->operands) {
       if (operand.tensor != nullptr && seen.insert(operand.tensor).second) {
         pending.emplace_back(operand.tensor, is_result && exact);
       }
     }
   }
-  return unit * (kBaseRoundings + 4 * std::sqrt(roundings) + std::sqrt(longest_reduction)) +
+  return unit * (kBaseRoundings + 4 * std::sqrt(roundings * steps) + std::sqrt(longest_reduction)) +
          half_unit * 2 * std::sqrt(half_roundings);
 }
 

@@ -76,17 +76,10 @@ class BoundaryFinder {
   void cutFactors(const Operation& multiplication) {
     for (const Operand& operand : multiplication.operands) {
       const TensorView* tensor = operand.tensor;
-      while (!tensor->isGiven() && !boundaries_.contains(tensor) && isView(*tensor->definition()))
+      while (!tensor->isGiven() && !boundaries_.contains(tensor) && tensor->definition()->isView())
         tensor = tensor->definition()->operands[0].tensor;
       if (!tensor->isGiven()) cut(tensor, "a matrix product reads it");
     }
-  }
-
-  static bool isView(const Operation& operation) {
-    if (operation.kind != Operation::Kind::Move || operation.operands.size() != 1) return false;
-    const Operand& source = operation.operands[0];
-    return source.tensor != nullptr && source.tensor->dtype() == operation.outputs[0]->dtype() &&
-           source.map.valid.empty();
   }
 
   bool cutLargestOperand(const Operation& operation, const Expansion& whole) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ops/define.h"
 #include "scheduler/emitted_interface.h"
+#include "scheduler/emitted_node.h"
 #include "scheduler/emitted_product.h"
 #include "scheduler/recipes.h"
 #include "scheduler/traffic.h"
@@ -105,8 +106,6 @@ class Emitter {
             (schedule_.stages > 0 && segment_.nodes[id].kind == Node::Kind::Load));
   }
 
-  static Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
-
   TensorView* move(const char* name, bool per_element, std::vector<Operand> operands,
                    DataType dtype) {
     return defineMove(&fusion_, name, interface_.sizesOf(per_element), std::move(operands), dtype);
@@ -127,8 +126,8 @@ class Emitter {
     const Node& node = segment_.nodes[id];
     std::vector<IterType> kinds(schedule_.row_rank, IterType::Reduction);
     kinds.resize(schedule_.order.size(), IterType::Iteration);
-    TensorView* sum = defineLike(node, {operandFor(node.operands[0], first_pass_[id] - 1)},
-                                 Domain(&fusion_, interface_.extents(), kinds));
+    TensorView* sum = defineNode(fusion_, node, {operandFor(node.operands[0], first_pass_[id] - 1)},
+                                 interface_.extents(), kinds);
     recipe_->apply(sum, {true});
     return recipe_->partialSums(sum);
   }
@@ -138,8 +137,7 @@ class Emitter {
     TensorView* some = defineMove(&fusion_, "load", all->sizes(), {whole(all)}, all->dtype());
     std::vector<IterType> kinds(all->rank(), IterType::Iteration);
     kinds[0] = IterType::Reduction;
-    TensorView* total =
-        defineLike(segment_.nodes[id], {whole(some)}, Domain(&fusion_, all->sizes(), kinds));
+    TensorView* total = defineNode(fusion_, segment_.nodes[id], {whole(some)}, all->sizes(), kinds);
     for (TensorView* tensor : {some, total}) recipe_->applyToColumns(tensor, /*has_blocks=*/true);
     some->inlineAt(3);
     return total->inlineAt(2);
@@ -283,9 +281,6 @@ class Emitter {
       return operands[0].tensor->definition()->outputs[node.component];
     for (size_t i = 0; i < node.guards.size(); ++i)
       operands[i].map.valid = interface_.rename(node.guards[i]);
-    if (node.operation == nullptr)
-      return move(node.kind == Node::Kind::Cast ? "cast" : "select", node.per_element,
-                  std::move(operands), node.dtype);
 
     const bool reduces = node.kind == Node::Kind::Reduce;
     const std::vector<Expr> sizes = interface_.sizesOf(node.per_element || reduces);
@@ -293,18 +288,7 @@ class Emitter {
     if (reduces)
       std::fill(kinds.begin() + static_cast<ptrdiff_t>(schedule_.row_rank), kinds.end(),
                 IterType::Reduction);
-    return defineLike(node, std::move(operands), Domain(&fusion_, sizes, kinds));
-  }
-
-  TensorView* defineLike(const Node& node, std::vector<Operand> operands, Domain domain) {
-    Operation operation = node.operation->withoutGraph();
-    operation.operands = std::move(operands);
-    operation.approximate = node.approximate;
-    operation.domain = std::move(domain);
-    std::vector<DataType> types;
-    for (const TensorView* output : node.operation->outputs)
-      types.push_back(computeType(output->dtype()));
-    return fusion_.define(std::move(operation), types)->outputs[0];
+    return defineNode(fusion_, node, std::move(operands), sizes, kinds);
   }
 
   TensorView* defineLoad(const Node& node, int pass) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
@@ -14,7 +15,6 @@ namespace {
 // A process that meets ever new shapes of a graph with concrete parts must not grow without end.
 constexpr size_t kMostKeptKernels = 4096;
 
-// Arguments with the right layouts, at addresses that are never touched.
 Bindings exampleFor(const Situation& situation, const EmittedFusion& emitted,
                     const Signature& signature) {
   Arguments arguments;
@@ -24,12 +24,8 @@ Bindings exampleFor(const Situation& situation, const EmittedFusion& emitted,
       arguments.emplace_back(is_integer ? situation.valueOf(source.scalar) : 0);
       continue;
     }
-    const int64_t address =
-        ((std::ssize(arguments) + 1) << 48) + situation.misalignmentOf(source.tensor);
-    auto [sizes, strides] = viewOf(situation, source);
-    arguments.emplace_back(Tensor(std::bit_cast<void*>(address),
-                                  signature.inputs[arguments.size()].dtype, std::move(sizes),
-                                  std::move(strides)));
+    addStandIn(arguments, signature.inputs[arguments.size()].dtype, viewOf(situation, source),
+               situation.misalignmentOf(source.tensor));
   }
   return bindArguments(signature, arguments);
 }
@@ -46,6 +42,13 @@ std::string keyOf(const Fusion& fusion, const Signature& signature) {
 
 }  // namespace
 
+void addStandIn(Arguments& arguments, DataType dtype, ExecutionPlan::View view,
+                int64_t misalignment) {
+  const int64_t address = ((std::ssize(arguments) + 1) << 48) + misalignment;
+  arguments.emplace_back(
+      Tensor(std::bit_cast<void*>(address), dtype, std::move(view.sizes), std::move(view.strides)));
+}
+
 ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Source& source) {
   const Bindings& bindings = situation.bindings();
   if (!source.is_flat)
@@ -56,11 +59,8 @@ ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Sour
   return {{laid_out.spanBytes()}, {1}};
 }
 
-LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment& original,
-                                      const Candidate& candidate, const Updates& updates) {
-  const Segment& segment = candidate.rewritten ? *candidate.rewritten : original;
-  const Schedule& schedule = candidate.schedule;
-  EmittedFusion emitted = emitFusion(situation, segment, schedule, updates);
+std::pair<std::shared_ptr<const kir::Kernel>, int64_t> KernelLibrary::lowerEmitted(
+    const Situation& situation, const EmittedFusion& emitted, std::string description) {
   const Signature signature = emitted.fusion->signature();
   LowerOptions options = options_;
   const Bindings& example = options.example.emplace(exampleFor(situation, emitted, signature));
@@ -73,15 +73,23 @@ LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment&
       });
   if (found == variants.end()) {
     kir::Kernel kernel = lower(*emitted.fusion, options);
-    kernel.name = toString(schedule);
+    kernel.name = std::move(description);
     kernel.name.resize(std::min(kernel.name.find(','), kernel.name.size()));
     std::ranges::replace(kernel.name, ' ', '_');
     found = variants.insert(variants.end(), std::make_shared<const kir::Kernel>(std::move(kernel)));
   }
-  const int64_t shared_bytes = evaluate((*found)->shared_bytes, example);
+  return {*found, evaluate((*found)->shared_bytes, example)};
+}
+
+LoweredSegment KernelLibrary::lowerAs(const Situation& situation, const Segment& original,
+                                      const Candidate& candidate, const Updates& updates) {
+  const Segment& segment = candidate.rewritten ? *candidate.rewritten : original;
+  const Schedule& schedule = candidate.schedule;
+  EmittedFusion emitted = emitFusion(situation, segment, schedule, updates);
+  const auto [kernel, shared_bytes] = lowerEmitted(situation, emitted, toString(schedule));
   const double time = estimateTime(situation, segment, schedule,
-                                   {shared_bytes, kir::estimateRegisters(**found)}, target());
-  return {*found, schedule, candidate.rewritten, std::move(emitted.sources), shared_bytes, time};
+                                   {shared_bytes, kir::estimateRegisters(*kernel)}, target());
+  return {kernel, schedule, candidate.rewritten, std::move(emitted.sources), shared_bytes, time};
 }
 
 std::pair<Candidate, double> KernelLibrary::choose(const Situation& situation,
@@ -126,7 +134,14 @@ double KernelLibrary::timeOf(const Situation& situation, const Segment& segment)
 
 LoweredSegment KernelLibrary::lowerSegment(const Situation& situation, const Segment& segment,
                                            const Updates& updates) {
-  return lowerAs(situation, segment, choose(situation, segment).first, updates);
+  const auto [candidate, time] = choose(situation, segment);
+  if (std::isinf(time)) {
+    throw ResourceError(str("no schedule of ", describe(segment.stores[0].tensor), " fits in the ",
+                            formatBytes(target().shared_bytes_per_block),
+                            " of shared memory that a block has on ", target().name,
+                            "; choose a target with more"));
+  }
+  return lowerAs(situation, segment, candidate, updates);
 }
 
 }  // namespace fusewright

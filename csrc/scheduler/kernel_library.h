@@ -33,6 +33,11 @@ class KernelLibrary {
   LoweredSegment lowerSegment(const Situation& situation, const Segment& segment,
                               const Updates& updates);
 
+  // The kernel, new or kept, and the shared bytes that it needs here. The description names it.
+  std::pair<std::shared_ptr<const kir::Kernel>, int64_t> lowerEmitted(const Situation& situation,
+                                                                      const EmittedFusion& emitted,
+                                                                      std::string description);
+
  private:
   std::pair<Candidate, double> choose(const Situation& situation, const Segment& segment);
   LoweredSegment lowerAs(const Situation& situation, const Segment& segment,
@@ -42,6 +47,10 @@ class KernelLibrary {
   // By the scheduled fusion's text; the variants differ in what they assume of the arguments.
   std::unordered_map<std::string, std::vector<std::shared_ptr<const kir::Kernel>>> kernels_;
 };
+
+// Appends a tensor with this layout, at an address that is apart from the others and never touched.
+void addStandIn(Arguments& arguments, DataType dtype, ExecutionPlan::View view,
+                int64_t misalignment);
 
 // The layout in which a kernel wants a tensor.
 ExecutionPlan::View viewOf(const Situation& situation, const EmittedFusion::Source& source);

@@ -32,7 +32,7 @@ class Loops {
   }
 
   IterDomain* merge(IterDomain* outer, IterDomain* inner) {
-    if (outer == nullptr) return inner;
+    if (outer == nullptr || inner == nullptr) return outer == nullptr ? inner : outer;
     const int64_t position = positionOf(outer) - (positionOf(inner) < positionOf(outer) ? 1 : 0);
     tensor_->merge(positionOf(outer), positionOf(inner));
     return tensor_->axis(position);

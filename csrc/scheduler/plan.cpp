@@ -6,6 +6,7 @@
 
 #include "base/dump.h"
 #include "base/error.h"
+#include "scheduler/recurrence_plan.h"
 #include "scheduler/segment_builder.h"
 #include "scheduler/segmenter.h"
 
@@ -24,6 +25,7 @@ std::vector<bool> inputsThatShapePlans(const Fusion& fusion, const Signature& si
     std::ranges::for_each(output.strides, note);
   for (const auto& [id, strides] : fusion.layouts()) std::ranges::for_each(strides, note);
   for (const Operation* operation : fusion.operations()) {
+    if (operation->steps) note(operation->steps->length);
     for (const IterDomain* axis : operation->domain.root()) note(axis->extent());
     for (const Operand& operand : operation->operands) {
       std::ranges::for_each(operand.map.coordinates, note);
@@ -72,10 +74,14 @@ class PlanWriter {
     }
   }
 
-  ExecutionPlan write() {
+  // `recurrences` has those external calls that stand for one.
+  ExecutionPlan write(const Recurrences& recurrences, const PlanFusion& plan_fusion) {
     for (const PlannedSegment& planned : segmentation_.segments) {
       if (planned.external.empty()) {
         addStep(planned, lowerInPlaceIfSafe(planned.segment));
+      } else if (const auto parts = recurrences.find(planned.external[0]);
+                 parts != recurrences.end()) {
+        addRecurrence(planRecurrence(situation_, parts->second, library_, plan_fusion));
       } else {
         addExternalStep(planned.external);
       }
@@ -126,6 +132,16 @@ class PlanWriter {
     }
     step.external = std::move(external);
     plan_.explanation += str("external ", plan_.steps.size() - 1, ": ", call.name, "\n");
+  }
+
+  void addRecurrence(PlannedRecurrence planned) {
+    ExecutionPlan::Step& step = plan_.steps.emplace_back(std::move(planned.step));
+    for (const EmittedFusion::Source& source : planned.sources)
+      step.inputs.push_back(sourceFor(source));
+    for (const TensorView* result : planned.results)
+      step.outputs.push_back(slots_[result] = plan_.slot_count++);
+    plan_.explanation +=
+        str(step.loop ? "loop " : "kernel ", plan_.steps.size() - 1, ": ", planned.explanation);
   }
 
   static Expr addressOf(const Segment::Store& store) {
@@ -265,36 +281,58 @@ class PlanWriter {
 
 }  // namespace
 
+// What is known of a fusion before its arguments are.
+struct Plannable {
+  explicit Plannable(const Fusion& whole)
+      : signature(whole.signature()),
+        separated(separateRecurrences(whole)),
+        fusion(separated.outer ? *separated.outer : whole),
+        boundaries(findBoundaries(fusion)) {}
+
+  Signature signature;
+  SeparatedFusion separated;
+  const Fusion& fusion;
+  Boundaries boundaries;
+
+  ExecutionPlan plan(const Bindings& bindings, KernelLibrary& library, bool fuse_always) const {
+    const Situation situation(fusion, signature, bindings);
+    const auto planPart = [&](const Fusion& part, const Arguments& arguments) {
+      const Plannable inner(part);
+      return inner.plan(bindArguments(inner.signature, arguments), library, fuse_always);
+    };
+    return PlanWriter(situation, library, segment(situation, boundaries, library, fuse_always))
+        .write(separated.recurrences, planPart);
+  }
+};
+
+const std::vector<Tensor>& ExecutionPlan::Step::results() const {
+  return external ? external->results : loop->results;
+}
+
 struct Planner::State {
   const Fusion& fusion;
-  Signature signature;
-  Boundaries boundaries;
+  Plannable plannable;
   std::vector<bool> shapes_plans;
   bool fuse_always;
   KernelLibrary library;
 };
 
 Planner::Planner(const Fusion& fusion, LowerOptions options) {
-  Signature signature = fusion.signature();
   for (const TensorView* tensor : fusion.allTvs()) {
     FW_CHECK(!tensor->domain().isPartial(), describe(tensor),
              " comes from rFactor; run a fusion that is scheduled by hand with KernelExecutor");
   }
-  std::vector<bool> shapes_plans = inputsThatShapePlans(fusion, signature);
+  Plannable plannable(fusion);
+  std::vector<bool> shapes_plans = inputsThatShapePlans(fusion, plannable.signature);
   const bool fuse_always = options.fuse_always;
-  state_ = std::make_unique<State>(State{fusion, std::move(signature), findBoundaries(fusion),
-                                         std::move(shapes_plans), fuse_always,
-                                         KernelLibrary(std::move(options))});
+  state_ = std::make_unique<State>(State{fusion, std::move(plannable), std::move(shapes_plans),
+                                         fuse_always, KernelLibrary(std::move(options))});
 }
 
 Planner::~Planner() = default;
 
 ExecutionPlan Planner::plan(const Bindings& bindings) {
-  const Situation situation(state_->fusion, state_->signature, bindings);
-  ExecutionPlan plan =
-      PlanWriter(situation, state_->library,
-                 segment(situation, state_->boundaries, state_->library, state_->fuse_always))
-          .write();
+  ExecutionPlan plan = state_->plannable.plan(bindings, state_->library, state_->fuse_always);
   if (dumpEnabled(Dump::Segments)) dump(toString(state_->fusion) + plan.explanation);
   return plan;
 }

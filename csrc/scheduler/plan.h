@@ -33,6 +33,8 @@ struct ExecutionPlan {
     std::string name;
     std::vector<Tensor> results;  // without data
   };
+  // A recurrence that runs step by step; it is defined below.
+  struct Loop;
   struct Step {
     // The same object for as long as the Planner finds it right, across steps and across plans.
     std::shared_ptr<const kir::Kernel> kernel;
@@ -41,6 +43,10 @@ struct ExecutionPlan {
     std::vector<size_t> outputs;   // likewise, the slots to fill
     std::vector<size_t> released;  // slots, of arguments too, that nothing reads after this step
     std::optional<External> external;  // in the place of a kernel
+    std::shared_ptr<const Loop> loop;  // likewise
+
+    // The layouts of the outputs, for a step that has no kernel.
+    const std::vector<Tensor>& results() const;
   };
 
   size_t slot_count = 0;
@@ -48,6 +54,32 @@ struct ExecutionPlan {
   std::vector<Slot> outputs;  // one for each output of the fusion
   // Each kernel, each cut with its reason, and where each intermediate lives.
   std::string explanation;
+};
+
+// Its operands are the stacked results, and then the step's inputs. Its outputs are the stacked
+// results, and then the last states.
+struct ExecutionPlan::Loop {
+  // A view of an operand, which starts `offset + step * stride` elements on; or a number as it is.
+  struct Window {
+    size_t operand;
+    View view;
+    int64_t offset = 0;
+    int64_t stride = 0;
+  };
+  struct Body {
+    ExecutionPlan plan;
+    Arguments example;  // laid out as the real ones will be, without data
+  };
+
+  int64_t length = 0;
+  size_t stacks = 0;
+  std::vector<Tensor> results;  // without data
+  std::vector<Window> initial;
+  std::vector<Window> windows;
+  std::optional<Body> start;  // from `initial` to the first states, if there are any
+  // From the states and `windows` to the next states. They take turns, since the alignment of a
+  // window may differ from step to step.
+  std::vector<Body> bodies;
 };
 
 // Plans one fusion for many arguments. Not safe to call from two threads at once.

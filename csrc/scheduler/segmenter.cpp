@@ -60,8 +60,11 @@ class Segmenter {
     for (const Operation* operation : operations) {
       if (operation->kind == Operation::Kind::External) {
         if (operation->external_id) kernels_.emplace_back();
-        kernels_.back().external.push_back(operation);
-        homes_[operation->outputs[0]] = {kernels_.size() - 1, true};
+        const size_t call = operation->external_id
+                                ? kernels_.size() - 1
+                                : homes_.at(operation->operands[0].tensor).kernel;
+        kernels_[call].external.push_back(operation);
+        homes_[operation->outputs[0]] = {call, true};
       } else if (operation->kind == Operation::Kind::Reduce ||
                  (operation->kind != Operation::Kind::Input && isStored(operation->outputs[0]))) {
         add(*operation);

@@ -27,23 +27,45 @@ struct Event {
 //   this phase                           ordered within a thread
 class Clock {
  public:
-  void passGridBarrier() { grid_start_ = ++phase_; }
+  void passGridBarrier() { grid_start_ = passSharedBarrier(); }
   void switchCluster() { cluster_start_ = cluster_barrier_ = ++phase_; }
-  void passClusterBarrier() { cluster_barrier_ = ++phase_; }
-  void switchBlock() { block_start_ = ++phase_; }
+  void passClusterBarrier() { cluster_barrier_ = passSharedBarrier(); }
+  void switchBlock() {
+    block_start_ = ++phase_;
+    completeBarrier();
+  }
   void passBlockBarrier() { ++phase_; }
+  // The running block, which has these threads, has only arrived at the latest barrier. Until it
+  // waits, what other blocks did since the one before is unordered.
+  void deferBarrier(uint32_t first_thread, uint32_t threads) {
+    own_first_ = first_thread;
+    own_threads_ = threads;
+  }
+  void completeBarrier() { own_threads_ = 0; }
 
   Event now(SiteId site, uint32_t thread) const { return {site, thread, phase_}; }
 
   // Whether `past` happens before what `thread` of the running block does now.
   bool precedes(const Event& past, uint32_t thread) const {
     if (past.phase == phase_) return past.thread == thread;
+    if (own_threads_ > 0 && past.phase >= barrier_before_ &&
+        past.thread - own_first_ >= own_threads_)
+      return false;
     return past.phase < grid_start_ || past.phase >= block_start_ ||
            (past.phase >= cluster_start_ && past.phase < cluster_barrier_);
   }
 
  private:
+  uint32_t passSharedBarrier() {
+    barrier_before_ = latest_barrier_;
+    return latest_barrier_ = ++phase_;
+  }
+
   uint32_t phase_ = 1;
+  uint32_t latest_barrier_ = 1;  // of a cluster or the grid
+  uint32_t barrier_before_ = 1;
+  uint32_t own_first_ = 0;
+  uint32_t own_threads_ = 0;
   uint32_t grid_start_ = 1;
   uint32_t cluster_start_ = 1;
   uint32_t cluster_barrier_ = 1;

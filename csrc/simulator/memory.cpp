@@ -100,7 +100,7 @@ void placeBuffers(Launch& launch) {
 // One Transfer, with all that its threads have in common worked out.
 class AccessChecker {
  public:
-  AccessChecker(const Launch& launch, Memory& memory, const Transfer& transfer, int64_t mbarrier)
+  AccessChecker(Launch& launch, Memory& memory, const Transfer& transfer, int64_t mbarrier)
       : launch_(launch),
         mbarrier_(mbarrier),
         memory_(memory),
@@ -179,7 +179,7 @@ class AccessChecker {
         writer = transfer_.site;
       } else if (writer == kNoSite ? !buffer_.input
                                    : launch_.program.sites[writer].buffer != site_.buffer) {
-        failRead(granule, byte + within);
+        reportRead(granule, byte + within);
       }
     }
   }
@@ -221,23 +221,36 @@ class AccessChecker {
          "barrier between them");
   }
 
-  [[noreturn, gnu::cold]] void failRead(size_t granule, int64_t byte) const {
+  [[gnu::cold]] void reportRead(size_t granule, int64_t byte) const {
     const SiteId writer = memory_.writers[granule];
-    if (writer == kNoSite) fail(Kind::UnwrittenRead, "but byte ", byte, " was never written");
+    if (writer == kNoSite) {
+      const bool may_be_race = buffer_.crosses_blocks && buffer_.memory == MemoryType::Global;
+      if (may_be_race && launch_.unwritten_read) return;
+      const SimulatorError error =
+          errorOf(Kind::UnwrittenRead, "but byte ", byte, " was never written");
+      if (!may_be_race) throw SimulatorError(error);
+      launch_.unwritten_read = std::make_exception_ptr(error);
+      return;
+    }
     fail(Kind::ClobberedRead, "but byte ", byte, " was last ",
          describeOther(writer, in_registers_ ? thread_ : memory_.histories[granule].write.thread));
   }
 
   template <class... Parts>
   [[noreturn, gnu::cold]] void fail(Kind kind, const Parts&... parts) const {
+    throw errorOf(kind, parts...);
+  }
+
+  template <class... Parts>
+  SimulatorError errorOf(Kind kind, const Parts&... parts) const {
     const std::string range = transfer_.width > 1 ? str(" and the next ", transfer_.width - 1) : "";
-    throw SimulatorError(
+    return SimulatorError(
         kind, str("in ", launch_.describe(*site_.stmt), ", ", launch_.describeThread(thread_),
                   site_.writes ? " writes " : " reads ", buffer_.memory, " ", buffer_.name, "[",
                   index_, "]", range, ", ", parts...));
   }
 
-  const Launch& launch_;
+  Launch& launch_;
   const int64_t mbarrier_;
   Memory& memory_;
   const Transfer transfer_;

@@ -1,6 +1,7 @@
 // Simulated memory: the bytes, and beside them who has touched each.
 #pragma once
 
+#include <exception>
 #include <vector>
 
 #include "simulator/happens_before.h"
@@ -60,6 +61,9 @@ struct Launch {
   kir::LaunchConfig config;
   Program program;
   Clock clock;
+  // A read of global bytes that no one had written. It is a race if another block writes them
+  // later, so the report waits for the launch to end.
+  std::exception_ptr unwritten_read;
 
   std::vector<Tensor> outputs;
   std::vector<Placement> placements;  // by buffer

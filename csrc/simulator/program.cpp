@@ -276,7 +276,13 @@ class Compiler {
     transfer(shuffle.target, 0, received, mask_, true);
   }
 
-  void compileStmt(const kir::Sync& sync) { emit(Barrier{stmt_, mask_.slot, sync.scope}); }
+  void compileStmt(const kir::Sync& sync) {
+    emit(Barrier{stmt_, mask_.slot, sync.scope,
+                 sync.has_arrived ? Barrier::Half::Wait : Barrier::Half::Both});
+  }
+  void compileStmt(const kir::Arrive& arrive) {
+    emit(Barrier{stmt_, mask_.slot, arrive.scope, Barrier::Half::Arrival});
+  }
 
   Slot byteOf(const kir::Access& access) {
     const kir::Buffer& buffer = kernel_.buffers[access.buffer];

@@ -63,6 +63,7 @@ struct Barrier {
   const kir::Stmt* stmt;
   Slot mask;
   kir::SyncScope scope;
+  enum class Half : uint8_t { Both, Arrival, Wait } half = Half::Both;
 };
 
 // On the mbarrier at byte `at` of the arena.

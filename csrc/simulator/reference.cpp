@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "ir/step_loops.h"
 #include "simulator/cells.h"
 
 namespace fusewright {
@@ -134,13 +135,16 @@ class Evaluator {
         if (operand.tensor != nullptr) ++uses[operand.tensor->id()];
       }
     }
+    const StepLoops step_loops(fusion_, operations);
     for (const Operation* operation : operations) {
-      compute(*operation);
-      for (const TensorView* output : operation->outputs) {
-        if (!isHalfType(output->dtype())) continue;
-        convert(values_[output->id()], DataType::Double, DataType::Float);
-        convert(values_[output->id()], DataType::Float, output->dtype());
+      if (const Steps* steps = step_loops.around(operation)) {
+        // By a loop's last operation, all that it needs from outside has been computed.
+        for (const std::vector<Operation*>& loop : step_loops.loops()) {
+          if (loop.back() == operation) runSteps(*steps, loop);
+        }
+        continue;
       }
+      compute(*operation);
       for (const Operand& operand : operation->operands) {
         if (operand.tensor == nullptr || --uses[operand.tensor->id()] > 0) continue;
         values_[operand.tensor->id()] = Column();
@@ -171,6 +175,7 @@ class Evaluator {
     const int64_t total = countOf(extents);
     for (int64_t first = 0; first < total; first += Points::kMaxCount) {
       Points points(extents, first, std::min(Points::kMaxCount, total - first), bindings_);
+      if (step_) points.bind(step_->first, Column(points.count(), step_->second));
       visit(points);
     }
   }
@@ -420,26 +425,60 @@ class Evaluator {
     }
   }
 
-  void compute(const Operation& operation) {
-    if (operation.kind == Operation::Kind::Input) return;
-    if (operation.kind == Operation::Kind::Reduce) return reduce(operation);
+  void map(const Operation& operation) {
     const Shape extents = extentsOf(operation.domain.root());
-    Column& result = values_[operation.outputs[0]->id()];
+    Column result;
     result.reserve(countOf(extents));
     forEachRun(extents, [&](Points& points) {
-      const Column part = operation.kind == Operation::Kind::Move ? move(operation, points)
-                          : operation.kind == Operation::Kind::Gather
-                              ? gather(operation, points)
-                              : pointwise(operation, points);
+      const Column part = operation.kind == Operation::Kind::Pointwise
+                              ? pointwise(operation, points)
+                          : operation.kind == Operation::Kind::Gather ? gather(operation, points)
+                                                                      : move(operation, points);
       result.insert(result.end(), part.begin(), part.end());
     });
+    values_[operation.outputs[0]->id()] = std::move(result);
+  }
+
+  void compute(const Operation& operation) {
+    if (operation.kind == Operation::Kind::Input) return;
+    operation.kind == Operation::Kind::Reduce ? reduce(operation) : map(operation);
+    for (const TensorView* output : operation.outputs) {
+      if (!isHalfType(output->dtype())) continue;
+      convert(values_[output->id()], DataType::Double, DataType::Float);
+      convert(values_[output->id()], DataType::Float, output->dtype());
+    }
+  }
+
+  void runSteps(const Steps& steps, const std::vector<Operation*>& loop) {
+    std::vector<std::pair<Column*, Column*>> carried;  // each state, and its latest value
+    for (const Operation* operation : loop) {
+      if (operation->kind != Operation::Kind::Carry) continue;
+      const auto [state, latest] = carried.emplace_back(&values_[stateOf(*operation)->id()],
+                                                        &values_[operation->outputs[0]->id()]);
+      *latest = *state;
+    }
+    for (int64_t step = 0, length = valueOf(steps.length); step < length; ++step) {
+      step_ = {steps.index, step};
+      for (const auto& [state, latest] : carried) *state = *latest;
+      for (const Operation* operation : loop) {
+        if (operation->kind != Operation::Kind::Stack) {
+          compute(*operation);
+          continue;
+        }
+        const Column& part = values_[operation->operands[0].tensor->id()];
+        Column& stack = values_[operation->outputs[0]->id()];
+        stack.insert(stack.end(), part.begin(), part.end());
+      }
+    }
+    step_.reset();
   }
 
   const Fusion& fusion_;
   const Signature signature_;
   const Bindings bindings_;
   std::unordered_map<size_t, Number> parameters_;
-  std::vector<Column> values_;  // by tensor, in row-major order
+  std::vector<Column> values_;                    // by tensor, in row-major order
+  std::optional<std::pair<Expr, int64_t>> step_;  // within a recurrence
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ class Block {
   // Becomes block number `id` of the grid, at the kernel's start.
   void start(int64_t id, std::span<Block> cluster) {
     cluster_ = cluster;
-    knows_cluster_runs_ = has_arrived_ = is_group_open_ = false;
+    knows_cluster_runs_ = has_arrived_ = is_group_open_ = is_between_halves_ = false;
     unfinished_total_.reset();
     id_ = id;
     next_step_ = launch_.program.first_block_step;
@@ -39,12 +39,13 @@ class Block {
   // Runs up to the next barrier that other blocks share, or to the kernel's end.
   void resume() {
     launch_.clock.switchBlock();
+    if (is_between_halves_) launch_.clock.deferBarrier(id_ * threads_, threads_);
     waiting_at_ = nullptr;
     runUntil(launch_.program.steps.size());
   }
 
   bool waitsForCluster() const {
-    return waiting_at_ != nullptr && waiting_at_->as<kir::Sync>()->scope == kir::SyncScope::Cluster;
+    return waiting_at_ != nullptr && waiting_for_ == kir::SyncScope::Cluster;
   }
   const kir::Stmt* waitingAt() const { return waiting_at_; }
   std::string describeThread(size_t thread) const {
@@ -164,8 +165,16 @@ class Block {
   void run(const Barrier& step) {
     checkConverged(*step.stmt, step.mask, 0, threads_);
     launch_.clock.passBlockBarrier();
-    if (step.scope != kir::SyncScope::Block) waiting_at_ = step.stmt;
     if (step.scope == kir::SyncScope::Block) return;
+    if (is_between_halves_ != (step.half == Barrier::Half::Wait)) {
+      throw SimulatorError(SimulatorError::Kind::Deadlock,
+                           str(describeThread(0), " reaches ", launch_.describe(*step.stmt),
+                               ", but arrivals and waits must take turns"));
+    }
+    is_between_halves_ = step.half == Barrier::Half::Arrival;
+    if (step.half == Barrier::Half::Wait) return launch_.clock.completeBarrier();
+    waiting_at_ = step.stmt;
+    waiting_for_ = step.scope;
     if (has_arrived_)
       throw SimulatorError(SimulatorError::Kind::Deadlock,
                            str(describeThread(0), " reaches ", launch_.describe(*step.stmt),
@@ -247,6 +256,8 @@ class Block {
   int64_t id_ = 0;
   size_t next_step_ = 0;
   const kir::Stmt* waiting_at_ = nullptr;  // a barrier of the cluster or the grid
+  kir::SyncScope waiting_for_ = kir::SyncScope::Block;
+  bool is_between_halves_ = false;  // it has arrived at such a barrier, and has yet to wait
   std::span<Block> cluster_;
   bool has_arrived_ = false;  // at the cluster's start, and has yet to wait
   bool knows_cluster_runs_ = false;
@@ -315,11 +326,14 @@ void runTogether(Launch& launch) {
 
 std::vector<Tensor> simulate(const kir::Kernel& kernel, const Arguments& arguments) {
   sim::Launch launch(kernel, arguments);
-  if (kernel.isCooperative()) {
-    sim::runTogether(launch);
-  } else {
-    sim::runOneByOne(launch);
+  try {
+    kernel.isCooperative() ? sim::runTogether(launch) : sim::runOneByOne(launch);
+  } catch (const Error& error) {
+    const auto* report = dynamic_cast<const SimulatorError*>(&error);
+    const bool is_race = report != nullptr && report->kind() == SimulatorError::Kind::Race;
+    if (is_race || !launch.unwritten_read) throw;
   }
+  if (launch.unwritten_read) std::rethrow_exception(launch.unwritten_read);
   sim::checkOutputsWritten(launch);
   return std::move(launch.outputs);
 }

@@ -22,6 +22,7 @@ NB_MODULE(_core, m) {
   bindOperations(m);
   bindComposites(m);
   bindProducts(m);
+  bindRecurrence(m);
   bindPlans(m);
   bindExecutors(m);
 }

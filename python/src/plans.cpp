@@ -88,6 +88,12 @@ BoundPlan::BoundPlan(const ExecutionPlan& plan, const Arguments& arguments)
     const ExecutionPlan::Step& step = plan.steps[i];
     if (step.external) {
       steps.emplace_back(*step.external);
+    } else if (step.loop) {
+      const auto list = [&](const ExecutionPlan::Loop::Body& body) {
+        std::ranges::move(BoundPlan(body.plan, body.example).steps, std::back_inserter(steps));
+      };
+      if (step.loop->start) list(*step.loop->start);
+      if (!step.loop->bodies.empty()) list(step.loop->bodies[0]);
     } else {
       steps.emplace_back(BoundKernel{step.kernel, step.scheduler, std::move(bindings[i])});
     }

@@ -12,6 +12,7 @@ struct BoundKernel {
 };
 
 struct BoundPlan {
+  // A recurrence that runs step by step is listed as its first step.
   std::vector<std::variant<BoundKernel, ExecutionPlan::External>> steps;
   std::string explanation;
 

@@ -10,6 +10,7 @@
 
 #include "mock_driver/with_mock.h"
 #include "random/draft.h"
+#include "scheduler/recurrence_cells.h"
 
 namespace fusewright::test {
 namespace {
@@ -222,6 +223,8 @@ TEST_F(RoundTrips, SoDoesWhatRandomProgramsLack) {
         {Tensor::empty({200, 64}, DataType::Half), Tensor::empty({64, 136}, DataType::Half)},
         false);
   }
+  add(*defineCell(Cell::Lstm, DataType::Float), {},
+      cellArguments(Cell::Lstm, DataType::Float, {3, 2, 5, 7}), true);
   Fusion fusion;
   const FusionGuard guard(&fusion);
   TensorView* x = makeContigTensor(1)->setLabel(kHostileLabel);

@@ -106,6 +106,9 @@ Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
   switch (operation.kind) {
     case Operation::Kind::External:
     case Operation::Kind::Input: return {kLargestInput};
+    case Operation::Kind::State:
+    case Operation::Kind::Carry:
+    case Operation::Kind::Stack: FW_BUG("random programs have no recurrences");
     case Operation::Kind::Move: return widest(operands);
     case Operation::Kind::Gather: return operands[1];
     case Operation::Kind::Pointwise: return ofPointwise(operation, operands);

@@ -111,5 +111,16 @@ TEST_P(Matmul, ValuesAndRefusals) {
   EXPECT_THAT(errorOf([&] { matmul(a, castOp(Float, b)); }), HasSubstr("reals of one type"));
 }
 
+TEST(MatmulOnTinyTarget, IsRefusedWithItsCause) {
+  Fusion fusion;
+  const FusionGuard guard(&fusion);
+  TensorView* x = makeContigConcreteTensor({64, 64}, DataType::Half);
+  fusion.addInput(x);
+  fusion.addOutput(matmul(x, x));
+  FusionExecutorCache cache(fusion, {.target = {.shared_bytes_per_block = 1024}});
+  EXPECT_THAT([&] { cache.plan({Tensor::empty({64, 64}, DataType::Half)}); },
+              ::testing::ThrowsMessage<ResourceError>(::testing::HasSubstr("of shared memory")));
+}
+
 }  // namespace
 }  // namespace fusewright::test

@@ -47,7 +47,14 @@ class GapChooser {
     const auto wrapping = std::ranges::find(hazards_, true, &Hazard::crosses_back_edge);
     if (wrapping == hazards_.end()) return sweep({}, 0);
     std::vector<Barrier> best;
-    for (size_t gap = gaps_.size(); gap-- > 0;) {
+    // Blocks wait for each other as late as they can, and so perhaps in the next iteration.
+    const int latest = outline_.sites[wrapping->later].position;
+    const size_t end = wrapping->reach == kir::SyncScope::Block
+                           ? gaps_.size()
+                           : std::ranges::count_if(
+                                 gaps_, [&](const Barrier& gap) { return gap.position <= latest; });
+    for (size_t tried = 1; tried <= gaps_.size(); ++tried) {
+      const size_t gap = (end + gaps_.size() - tried) % gaps_.size();
       if (!orders(outline_, *wrapping, gaps_[gap])) continue;
       std::vector<Barrier> chosen = sweep({gaps_[gap]}, gap + 1);
       if (best.empty() || chosen.size() < best.size()) best = std::move(chosen);

@@ -87,7 +87,9 @@ class NestWriter {
       groups.resize(std::max(groups.size(), group + 1));
       last_member.resize(groups.size());
       groups[group].push_back(operations[i]);
-      last_member[group] = i;
+      // A state is overwritten only once the whole step has read it.
+      const bool is_last = depth > 0 && operations[i]->kind == Operation::Kind::Carry;
+      last_member[group] = is_last ? operations.size() + i : i;
       group_of[operations[i]] = group;
     }
     std::vector<std::vector<size_t>> followers(groups.size());

@@ -30,6 +30,34 @@ Condition dividesEvenly(const Transform& split, const AxisForms& forms) {
   return multipleOf(forms.extent(split.whole), forms.extent(is_inner ? split.inner : split.outer));
 }
 
+// The same layout on axes nearer the root. Splitting a position into digits only to add them up
+// again would leave divisions that the simplifier cannot always cancel.
+Layout withoutNeedlessDigits(Layout layout, const Domain& domain, const AxisForms& forms,
+                             const std::unordered_set<const IterDomain*>& worked_out) {
+  auto& strides = layout.strides;
+  const auto entryOf = [&](const IterDomain* axis) {
+    return worked_out.contains(axis)
+               ? std::ranges::find(strides, axis, &std::pair<const IterDomain*, Expr>::first)
+               : strides.end();
+  };
+  for (const Transform& transform : std::views::reverse(domain.transforms())) {
+    const auto& [kind, whole, outer, inner, factor, offset] = transform;
+    if (const auto merged = entryOf(whole); !transform.isSplit() && merged != strides.end()) {
+      const Expr stride = merged->second;
+      *merged = {inner, stride};
+      strides.emplace_back(outer, stride * forms.extent(inner));
+    }
+    const auto high = entryOf(outer);
+    const auto low = entryOf(inner);
+    if (transform.isSplit() && offset == 0 && high != strides.end() && low != strides.end() &&
+        high->second == low->second * forms.extent(inner)) {
+      low->first = whole;
+      strides.erase(high);
+    }
+  }
+  return layout;
+}
+
 }  // namespace
 
 void askAboutSplits(const LoopNests& nests, Assumptions& assumptions) {
@@ -109,6 +137,8 @@ void Indexer::decode(Extent extent) {
   };
 
   for (const LoopNests::Level& level : placement_.levels) {
+    if (const auto& [length, type, step] = frame_.nests.loop(level.loop); step)
+      facts_.bound(*step, length);
     if (level.axis == nullptr || !isDecoded(level.axis)) continue;
     const kir::For& loop = frame_.loops.loop(level.loop);
     if (!isLaunch(loop.type)) facts_.bound(loop.index, loop.extent);
@@ -173,15 +203,18 @@ Guard Indexer::singleWriter(MemoryType memory, std::span<const ParallelType> typ
   return guard;
 }
 
-kir::Access Indexer::address(const Layout& layout, const Positions& positions) const {
-  Expr element = 0;
+kir::Access Indexer::address(const Layout& layout, const Positions& positions,
+                             const Expr& start) const {
+  Expr element = start;
   for (const auto& [axis, stride] : layout.strides) element = element + positions.at(axis) * stride;
   element = facts_.simplify(element);
   return {layout.buffer,
           layout.padding.gap > 0 ? facts_.simplify(layout.padded(element)) : element};
 }
 
-kir::Access Indexer::write(const Layout& layout) const { return address(layout, positions_); }
+kir::Access Indexer::write(const Layout& layout) const {
+  return address(layout, positions_, layout.written_at);
+}
 
 Expr Indexer::index(const Expr& expr) const {
   return facts_.simplify(substitute(expr, by_coordinate_));
@@ -202,14 +235,17 @@ kir::Access Indexer::read(const Read& read) const {
   for (size_t i = 0; i < domain.logical().size(); ++i) {
     positions[domain.logical()[i]] = substitute(read.coordinates[i], by_coordinate_);
   }
-  if (read.tensor->getMemoryType() == MemoryType::Global) return address(layout, positions);
+  if (read.tensor->getMemoryType() == MemoryType::Global)
+    return address(layout, positions, layout.read_at);
 
   // An axis in step with one of ours takes its position as it is; the others are worked out.
   Widths widths = frame_.nests.placementOf(read.tensor->definition()).widths;
   const AxisForms forms(read, placement_.forms, widths);
+  std::unordered_set<const IterDomain*> worked_out;
   const auto settle = [&](const IterDomain* axis, const auto& workOut) {
     const std::optional<Expr> known = inStep(*forms.form(axis));
     positions[axis] = known ? *known : facts_.simplify(workOut());
+    if (!known) worked_out.insert(axis);
   };
   for (const Transform& transform : domain.transforms()) {
     if (forms.form(transform.whole) == nullptr) continue;
@@ -229,7 +265,8 @@ kir::Access Indexer::read(const Read& read) const {
       });
     }
   }
-  return address(layout, positions);
+  return address(withoutNeedlessDigits(layout, domain, forms, worked_out), positions,
+                 layout.read_at);
 }
 
 }  // namespace fusewright

@@ -51,7 +51,7 @@ class Indexer {
 
   void decode(Extent extent);
   void require(const Condition& in_range);
-  kir::Access address(const Layout& layout, const Positions& positions) const;
+  kir::Access address(const Layout& layout, const Positions& positions, const Expr& start) const;
 
   const Frame& frame_;
   const Operation& operation_;

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/step_loops.h"
 
 namespace fusewright {
 namespace {
@@ -26,8 +27,8 @@ void checkBindings(const Operation& operation, const LoopNests& nests) {
     if (isVector(type) && &level != &levels.back()) {
       refuse("is vectorized, but is not the innermost; reorder it there");
     }
-    if (type == ParallelType::Vectorize && operation.kind != Operation::Kind::Move &&
-        operation.kind != Operation::Kind::Gather) {
+    if (type == ParallelType::Vectorize && (operation.kind == Operation::Kind::Pointwise ||
+                                            operation.kind == Operation::Kind::Reduce)) {
       refuse("is vectorized, but ", operation.name,
              " is not a copy; vectorize a copy made by cacheAfter or cacheBefore");
     }
@@ -76,6 +77,35 @@ void checkPrefetch(const Operation& operation, const LoopNests& nests) {
            "it shares no serial loop with its consumers; inline it in one");
 }
 
+// Each element must be set, and overwritten in every step, by the same threads.
+void checkCarry(const Operation& carry, const LoopNests& nests) {
+  const TensorView* state = stateOf(carry);
+  const TensorView* last = carry.outputs[0];
+  const LoopNests::Placement& first = nests.placementOf(state->definition());
+  const LoopNests::Placement& later = nests.placementOf(&carry);
+  const auto isAlike = [&](const LoopNests::Level& a, const LoopNests::Level& b) {
+    const ParallelType type = nests.loop(a.loop).type;
+    const ParallelType other = nests.loop(b.loop).type;
+    return *first.forms.form(a.axis) == *later.forms.form(b.axis) &&
+           first.forms.extent(a.axis) == later.forms.extent(b.axis) &&
+           (type == other || (!isLaunch(type) && !isLaunch(other)));
+  };
+  if (state->getMemoryType() != last->getMemoryType() ||
+      !std::ranges::equal(first.levels, later.levels | std::views::drop(1), isAlike)) {
+    throw ScheduleError(str("the state ", describe(state), " and its last value ", describe(last),
+                            " share a buffer; give both the same memory type, splits, order and "
+                            "bindings"));
+  }
+  for (const Read& read : readsOf(carry)) {
+    if (read.tensor->definition()->kind != Operation::Kind::State ||
+        (read.tensor == state && read.coordinates == ownCoordinates(carry)))
+      continue;
+    throw ScheduleError(str(describe(last), " would read the state ", describe(read.tensor),
+                            " while states are overwritten; do not fold ",
+                            describe(carry.operands[0].tensor)));
+  }
+}
+
 bool readsOwnElement(const LoopNests::Use& use) {
   return use.read.coordinates == ownCoordinates(*use.reader) &&
          use.reader->kind != Operation::Kind::Reduce &&
@@ -117,6 +147,9 @@ std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const
 
 void checkSchedule(const Fusion& fusion, const LoopNests& nests) {
   for (const Operation* operation : nests.operations()) checkBindings(*operation, nests);
+  for (const Operation* operation : nests.operations()) {
+    if (operation->kind == Operation::Kind::Carry) checkCarry(*operation, nests);
+  }
   for (const Operation* operation : nests.operations()) checkExchanges(*operation, nests);
   for (const Operation* operation : nests.operations()) checkPrefetch(*operation, nests);
   for (const Fusion::Output& output : fusion.outputs()) {

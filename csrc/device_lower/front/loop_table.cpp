@@ -11,8 +11,9 @@ LoopTable::LoopTable(const LoopNests& nests, const Target& target, Assumptions& 
   size_t serial_count = 0;
   for (const Operation* operation : nests.operations()) {
     for (const auto& [id, axis] : nests.placementOf(operation).levels) {
+      auto [extent, type, step] = nests.loop(id);
+      if (step) loops_.emplace(nests.representative(id), kir::For{*step, extent, type});
       if (axis == nullptr || loops_.contains(nests.representative(id))) continue;
-      auto [extent, type] = nests.loop(id);
       if ((type == ParallelType::Unroll || isTile(type) || isVector(type)) &&
           !extent.asConstant()) {
         const TensorView* tensor = operation->outputs[0];

@@ -11,7 +11,8 @@ Precision::Precision(const Fusion& fusion) : needs_exact_(fusion.tensorCount()) 
     needs_exact_[output.tensor->id()] = !isHalfType(output.tensor->dtype());
   }
   for (const Operation* operation : std::views::reverse(operations)) {
-    if (operation->kind == Operation::Kind::External) {
+    // What becomes of these operands cannot be seen from here.
+    if (operation->kind == Operation::Kind::External || operation->kind == Operation::Kind::Carry) {
       for (const Operand& input : operation->operands) {
         if (!isHalfType(input.tensor->dtype())) needs_exact_[input.tensor->id()] = true;
       }

@@ -272,7 +272,8 @@ OperationCode generate(const Frame& frame, const Operation& operation) {
   for (const TensorView* output : operation.outputs) {
     const kir::BufferId own = frame.storage.layoutOf(output).buffer;
     const kir::BufferId accumulator = frame.storage.accumulatorOf(output).buffer;
-    if (output->getMemoryType() != MemoryType::Global) code.before.push_back({kir::Allocate{own}});
+    if (output->getMemoryType() != MemoryType::Global && operation.kind != Operation::Kind::Carry)
+      code.before.push_back({kir::Allocate{own}});
     if (accumulator != own) code.before.push_back({kir::Allocate{accumulator}});
   }
   if (operation.kind != Operation::Kind::Reduce) {

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "ir/step_loops.h"
 
 namespace fusewright {
 namespace {
@@ -88,7 +89,36 @@ void Storage::addInputs(const Fusion& fusion, Assumptions& assumptions) {
   }
 }
 
+// It shares its state's buffer, and has loops alike. In global memory, a step reads one half and
+// writes the other, which spares a barrier between the two.
+void Storage::addCarry(const Operation& carry) {
+  const TensorView* state = stateOf(carry);
+  const TensorView* last = carry.outputs[0];
+  Layout& read = layouts_.at(state);
+  Layout& written = layouts_[last] = read;
+  const std::vector<LoopNests::Level>& own = nests_.placementOf(&carry).levels;
+  if (state->getMemoryType() != MemoryType::Global) {
+    const std::vector<LoopNests::Level>& theirs = nests_.placementOf(state->definition()).levels;
+    for (auto& [axis, stride] : written.strides)
+      axis =
+          own[std::ranges::find(theirs, axis, &LoopNests::Level::axis) - theirs.begin() + 1].axis;
+    return;
+  }
+  const Axes& logical = state->domain().logical();
+  for (auto& [axis, stride] : written.strides)
+    axis = last->domain().logical()[std::ranges::find(logical, axis) - logical.begin()];
+  kir::Buffer& buffer = kernel_.buffers[read.buffer];
+  const Expr half = roundUp(productOf(state->sizes()), kMaxVectorBytes / sizeOf(buffer.dtype));
+  buffer.elements = 2 * half;
+  buffer.alternates = true;
+  const kir::For& time = loops_.loop(own[0].loop);
+  read.read_at = floorMod(time.index, 2) * half;
+  written.written_at = floorMod(time.index + 1, 2) * half;
+  written.read_at = floorMod(time.extent, 2) * half;
+}
+
 void Storage::addResult(const Fusion& fusion, const TensorView* tensor) {
+  if (tensor->definition()->kind == Operation::Kind::Carry) return addCarry(*tensor->definition());
   kir::Buffer buffer = bufferFor(tensor);
   if (buffer.memory != MemoryType::Global) {
     layouts_[tensor] = addOnChip(tensor, std::move(buffer));

@@ -16,6 +16,9 @@ struct Layout {
   kir::BufferId buffer;
   std::vector<std::pair<const IterDomain*, Expr>> strides;
   TensorView::Padding padding;
+  // The halves of a buffer that alternates.
+  Expr read_at;
+  Expr written_at;
 
   Expr padded(const Expr& element) const {
     return element + floorDiv(element, padding.run) * padding.gap;
@@ -38,6 +41,7 @@ class Storage {
   void addInputs(const Fusion& fusion, Assumptions& assumptions);
   void addResult(const Fusion& fusion, const TensorView* tensor);
   void addAccumulator(const TensorView* tensor);
+  void addCarry(const Operation& carry);
   Layout addGlobal(const TensorView* tensor, const std::vector<Expr>& strides, kir::Buffer buffer);
   Layout addOnChip(const TensorView* tensor, kir::Buffer buffer);
   std::vector<LoopNests::Level> storedLevels(const Operation* operation, MemoryType memory) const;

@@ -11,9 +11,14 @@ namespace {
 
 constexpr size_t kMostReasonsShown = 3;
 
-kir::SyncScope reachOf(const kir::Buffer& buffer) {
+kir::SyncScope reachOf(const kir::Kernel& kernel, const kir::Buffer& buffer) {
   if (!buffer.crosses_blocks) return kir::SyncScope::Block;
-  return buffer.memory == MemoryType::Shared ? kir::SyncScope::Cluster : kir::SyncScope::Grid;
+  const bool is_one_cluster =
+      kernel.cluster && std::ranges::all_of(kBlockTypes, [&](ParallelType type) {
+        return type == kernel.cluster || kernel.launch[type] == 1;
+      });
+  return buffer.memory == MemoryType::Shared || is_one_cluster ? kir::SyncScope::Cluster
+                                                               : kir::SyncScope::Grid;
 }
 
 class HazardFinder {
@@ -77,7 +82,7 @@ class HazardFinder {
         if ((a == b && j > i) || (!first.writes && !second.writes)) continue;
         if (buffer.memory == MemoryType::Global && isByItsWriter(first) && isByItsWriter(second))
           continue;
-        betweenSites(i, j, distance, trusts_owners, reachOf(buffer));
+        betweenSites(i, j, distance, trusts_owners, reachOf(outline_.kernel, buffer));
       }
     }
   }
@@ -88,7 +93,10 @@ class HazardFinder {
     for (Hazard& hazard : open) hazard.reach = reach;
     std::erase_if(open, [&](const Hazard& hazard) {
       const Site& earlier = outline_.sites[hazard.earlier];
-      return (earlier.is_bulk &&
+      const bool is_other_half = outline_.kernel.buffers[earlier.access.buffer].alternates &&
+                                 !earlier.writes && !hazard.crosses_back_edge;
+      return is_other_half ||
+             (earlier.is_bulk &&
               earlier.access.buffer == outline_.sites[hazard.later].access.buffer) ||
              isOrdered(outline_, hazard, outline_.barriers);
     });

@@ -20,10 +20,11 @@ void insertWait(kir::Body& body) {
 }  // namespace
 
 void awaitClusterStart(kir::Kernel& kernel, PassContext& /*context*/) {
-  if (std::ranges::none_of(kernel.buffers, [](const kir::Buffer& buffer) {
-        return buffer.memory == MemoryType::Shared && buffer.crosses_blocks;
-      })) {
-    kernel.cluster.reset();
+  const bool writes_to_others = std::ranges::any_of(kernel.buffers, [](const kir::Buffer& buffer) {
+    return buffer.memory == MemoryType::Shared && buffer.crosses_blocks;
+  });
+  if (!writes_to_others) {
+    if (!kernel.hasBarrier(kir::SyncScope::Cluster)) kernel.cluster.reset();
     return;
   }
   if (kernel.isCooperative()) {

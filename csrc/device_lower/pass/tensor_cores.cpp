@@ -83,8 +83,9 @@ class ProductMatcher {
     product.b = matrixOf(b, tiles.subspan(count), {{e, 1}, {floorMod(lane, 4), 2}});
     for (const kir::Matrix* matrix : {&product.a, &product.b}) {
       const std::vector<int64_t>& groups = matrix->groups;
-      require(groups.size() % 2 == 0, "it needs an even number of groups of 8 columns");
-      for (size_t i = 0; i < groups.size(); i += 2)
+      require(groups.size() % 2 == 0 || (groups.size() == 1 && !product.by_warpgroup),
+              "it needs an even number of groups of 8 columns");
+      for (size_t i = 0; i + 1 < groups.size(); i += 2)
         require(groups[i + 1] - groups[i] == groups[1] - groups[0],
                 "its groups of 8 do not come in like pairs");
     }

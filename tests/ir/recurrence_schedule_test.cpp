@@ -1,0 +1,108 @@
+// Recurrences that are scheduled by hand.
+
+#include "device_lower/schedule_fixture.h"
+
+namespace fusewright::test {
+namespace {
+
+using Tensors = std::vector<TensorView*>;
+
+class RecurrenceSchedule : public ScheduleTest {
+ protected:
+  // h = sin(h backwards) + x[t]
+  void defineFlipping(const Shape& sizes) {
+    TensorView* x = symbolicInput(sizes);
+    const Recurrence all =
+        recurrence({input({sizes[1]})}, {x}, [&](const Tensors& states, const Tensors& inputs) {
+          state = states[0];
+          step = inputs[0];
+          next = add(sin(reversed(state))->fold(), step);
+          return Recurrence{{next}, {next}};
+        });
+    stacked = output(all.outputs[0]);
+    last = all.states[0];
+    fusion.addOutput(last);
+  }
+
+  TensorView* state = nullptr;
+  TensorView* step = nullptr;
+  TensorView* next = nullptr;
+  TensorView* stacked = nullptr;
+  TensorView* last = nullptr;
+};
+
+TEST_F(RecurrenceSchedule, OneThreadNeedsNoSchedule) {
+  defineFlipping({5, 6});
+  EXPECT_EQ(run().barriers, 0);
+  inlineMost();
+  run();
+}
+
+TEST_F(RecurrenceSchedule, AStateInSharedMemoryLivesAcrossTheBackEdge) {
+  defineFlipping({5, 50});
+  for (TensorView* tensor : fusion.allTvs()) tensor->split(-1, 32)->axis(-1)->parallelize(TIDx);
+  inlineMost();
+  inferMemoryTypes(fusion);
+  EXPECT_EQ(last->getMemoryType(), MemoryType::Shared);
+  EXPECT_EQ(run().shared_bytes, 64 * 4);
+  EXPECT_EQ(needlessBarriers(), 0);
+}
+
+TEST_F(RecurrenceSchedule, AStateInGlobalMemoryTakesOneGridBarrierAStep) {
+  defineFlipping({5, 50});
+  for (TensorView* tensor : fusion.allTvs()) {
+    tensor->split(-1, 16)->axis(-1)->parallelize(TIDx);
+    tensor->axis(-2)->parallelize(BIDx);
+  }
+  step->circularBuffer(2);
+  inferMemoryTypes(fusion);
+  const MemoryPlan plan = run();
+  EXPECT_EQ(plan.barriers, 2);  // the other is ahead of the copy of the last state
+  EXPECT_TRUE(kernel.isCooperative());
+  for (const int64_t length : {0, 1, 4}) rerun({Tensor::random({length, 50}), arguments[1]});
+}
+
+TEST_F(RecurrenceSchedule, AWeightIsLoadedOnceAndTemporariesShareBytes) {
+  TensorView* weight = shared(set(input({64})), "weight");
+  TensorView* x = symbolicInput({4, 64});
+  const Recurrence all =
+      recurrence({input({64})}, {x}, [&](const Tensors& states, const Tensors& inputs) {
+        TensorView* a = shared(mul(states[0], reversed(weight)), "a");
+        TensorView* b = shared(add(reversed(a), inputs[0]), "b");
+        TensorView* c = shared(sin(reversed(b)), "c");
+        TensorView* d = shared(cos(reversed(c)), "d");
+        return Recurrence{{neg(reversed(d))}, {}};
+      });
+  fusion.addOutput(all.states[0]);
+  for (TensorView* tensor : fusion.allTvs()) tensor->axis(-1)->parallelize(TIDx);
+  const MemoryPlan plan = run();
+  EXPECT_TRUE(shareBytes(plan, "a", "c"));
+  EXPECT_EQ(plan.shared_bytes, 3 * 64 * 4);
+  EXPECT_LT(plan.buffer("weight").lifetime.outer.first, plan.buffer("a").lifetime.outer.first);
+  EXPECT_GT(plan.buffer("weight").lifetime.outer.last, plan.buffer("d").lifetime.outer.last);
+  run(kStack);
+}
+
+TEST_F(RecurrenceSchedule, AStateAndItsLastValueAreScheduledAlike) {
+  defineFlipping({5, 6});
+  last->split(0, 2);
+  EXPECT_THAT(refusal(), HasSubstr("give both the same memory type, splits, order and bindings"));
+}
+
+TEST_F(RecurrenceSchedule, NothingIsInlinedWhereAStateIsOverwritten) {
+  defineFlipping({5, 6});
+  next->inlineAt(1);
+  EXPECT_THAT(refusal(), HasSubstr("must wait for the whole step"));
+  next->fold();
+  EXPECT_THAT(refusal(), HasSubstr("while states are overwritten"));
+  EXPECT_THAT(refusalOf([&] { state->fold(); }), HasSubstr("outlives a step"));
+}
+
+TEST_F(RecurrenceSchedule, TimeStaysSerial) {
+  defineFlipping({5, 6});
+  stacked->axis(0)->parallelize(BIDx);
+  EXPECT_THAT(refusal(), HasSubstr("counts the steps of a recurrence"));
+}
+
+}  // namespace
+}  // namespace fusewright::test
