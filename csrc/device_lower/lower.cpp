@@ -1,5 +1,8 @@
 #include "device_lower/lower.h"
 
+#include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_split.h>
+
 #include <array>
 #include <chrono>
 
@@ -106,6 +109,16 @@ class Driver {
   Clock::time_point step_start_ = Clock::now();
 };
 
+// A refusal may name a tensor that a composite made, and that the user has never seen.
+std::string schedulesNamedIn(const std::string& message, const Fusion& fusion) {
+  const absl::flat_hash_set<std::string> words = absl::StrSplit(message, absl::ByAnyChar(" ,;:()"));
+  std::string text;
+  for (const TensorView* tensor : fusion.allTvs()) {
+    if (words.contains(tensor->name())) text += "\n  " + toString(tensor);
+  }
+  return text;
+}
+
 }  // namespace
 
 kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
@@ -114,6 +127,8 @@ kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
   try {
     Driver driver(options);
     return driver.finish(buildKernel(fusion, driver.context()));
+  } catch (const ScheduleError& error) {
+    throw ScheduleError(error.what() + schedulesNamedIn(error.what(), fusion));
   } catch (...) {
     rethrowWithReproducer({fusion, options});
   }

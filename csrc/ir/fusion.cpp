@@ -452,7 +452,8 @@ FusionGuard::~FusionGuard() { current_fusion = previous_; }
 
 Fusion* FusionGuard::getCurFusion() {
   FW_CHECK(current_fusion != nullptr,
-           "there is no current fusion; declare `FusionGuard guard(&fusion);` first");
+           "there is no current fusion; declare `FusionGuard guard(&fusion);` first, or in Python "
+           "call this within `with fusion:`");
   return current_fusion;
 }
 

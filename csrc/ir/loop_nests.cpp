@@ -110,8 +110,8 @@ std::optional<std::string> LoopNests::match(const Use& use, size_t inline_positi
         return problem(in_step ? "differs in extent from its counterpart in "
                                : "does not walk in step with the next loop of ",
                        nameOf(use.reader),
-                       ", which would read elements that this iteration does not compute. ",
-                       "Transform both alike (computeAt does), or else");
+                       ", which would read elements that this iteration does not compute") +
+               ", or transform both alike (computeAt does)";
       }
       if (isTile(loop(next->loop).type) || isTile(axis->getParallelType()))
         return problem("would lie within a tile that the hardware takes at once");

@@ -21,7 +21,7 @@ std::string nameOf(const Signature& signature, size_t input) {
 
 void checkCount(const Signature& signature, size_t count) {
   FW_CHECK(count == signature.inputs.size(), "the fusion takes ", signature.inputs.size(),
-           " arguments, but got ", count);
+           signature.inputs.size() == 1 ? " argument" : " arguments", ", but got ", count);
 }
 
 // Strides that address nothing become contiguous ones, so that they never force a new kernel.
@@ -59,7 +59,11 @@ Bindings bindLayouts(const Signature& signature, const std::vector<Layout>& layo
   for (const auto& [left, right, is_equality, what] : signature.requirements) {
     const int64_t a = evaluate(left, bindings);
     const int64_t b = evaluate(right, bindings);
-    FW_CHECK(is_equality ? a == b : a <= b, what, ", but got ", a, " and ", b);
+    FW_CHECK(
+        is_equality ? a == b : a <= b, what, ", but got ", a, " and ", b,
+        is_equality && (a == 1 || b == 1)
+            ? "; an axis broadcasts only if it is 1 in the graph, as in makeConcreteTensor({-1, 1})"
+            : "");
   }
   for (size_t i = 0; i < layouts.size(); ++i) {
     const Layout& layout = layouts[i];

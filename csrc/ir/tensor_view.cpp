@@ -257,6 +257,9 @@ TensorView* TensorView::rFactor(const std::vector<int64_t>& positions) {
 
 std::vector<TensorView*> TensorView::rFactor(const std::vector<int64_t>& positions,
                                              const std::vector<TensorView*>& outputs) {
+  refuseIf(definition_->kind != Operation::Kind::Reduce, this,
+           "rFactor takes a reduction, but this is the result of ", definition_->name,
+           "; the reduction behind keep_dim or a composite is an earlier tensor of allTvs()");
   const std::vector<TensorView*> finals = definition_->outputs;
   for (const TensorView* output : outputs) {
     refuseIf(output->definition_ != definition_, this, describe(output),

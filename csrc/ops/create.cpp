@@ -15,7 +15,7 @@ TensorView* makeInput(const Shape& sizes, DataType dtype, bool contiguous) {
 
 Shape symbolicShape(size_t rank) {
   FW_CHECK(rank <= kMaxRank, "a tensor may have at most ", kMaxRank, " axes, but this one has ",
-           rank);
+           rank, "; makeConcreteTensor is the one that takes sizes");
   return Shape(rank, -1);  // NOLINT(modernize-return-braced-init-list): braces would list the two
 }
 

@@ -61,7 +61,10 @@ std::vector<Expr> broadcastShape(Opcode opcode, const std::vector<Val>& operands
         fusion->requireEqual(
             first->size(axis), tensor->size(axis),
             str(opcode, ": axis ", first->rank() + axis, " of ", describe(first), " and axis ",
-                tensor->rank() + axis, " of ", describe(tensor), " must be equal"));
+                tensor->rank() + axis, " of ", describe(tensor), " must be equal",
+                first->rank() == tensor->rank()
+                    ? ""
+                    : " (axes are matched from the last, so a reduction may need keep_dim)"));
       }
     }
   }

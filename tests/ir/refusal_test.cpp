@@ -159,5 +159,18 @@ TEST_F(Refusal, MemoryThatATensorCannotHave) {
   EXPECT_THAT(refusalOf([&] { out->computeAt(t, 1); }), mentions({"'t'", "one of its consumers"}));
 }
 
+using RefusalText = ScheduleTest;
+
+TEST_F(RefusalText, ShowsWhatAHiddenTensorIs) {
+  output(softmax(symbolicInput({4, 6}), 1));
+  EXPECT_THAT(refusal(), mentions({"T1 needs registers", "FusionExecutorCache",
+                                   "\n  T1 = max: float, local"}));
+}
+
+TEST_F(RefusalText, SaysWhereTheReductionOfAMeanIs) {
+  TensorView* average = mean(input({4, 6}), {1});
+  EXPECT_THAT(refusalOf([&] { average->rFactor({1}); }), HasSubstr("an earlier tensor"));
+}
+
 }  // namespace
 }  // namespace fusewright::test

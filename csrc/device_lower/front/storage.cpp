@@ -187,10 +187,11 @@ Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
   for (const LoopNests::Level& level : std::views::reverse(levels)) {
     const Expr extent = loops_.extentOf(nests_.placementOf(operation), level);
     if (buffer.memory == MemoryType::Local && !extent.asConstant()) {
-      throw ScheduleError(
-          str(describe(tensor), " needs registers, but its ", describeAxis(*operation, level.axis),
-              " has no constant extent; inline it, bind the axis to threads or blocks, ",
-              "or Unroll it to compile a kernel for each extent"));
+      throw ScheduleError(str(
+          describe(tensor), " needs registers, but its ", describeAxis(*operation, level.axis),
+          " has no constant extent; inline it (inlineMost), bind the axis to threads or blocks, ",
+          "or Unroll it to compile a kernel for each extent. FusionExecutorCache needs no "
+          "schedule"));
     }
     layout.strides.emplace_back(level.axis, buffer.elements);
     buffer.elements = buffer.elements * extent;
