@@ -21,6 +21,7 @@ std::vector<bool> inputsThatShapePlans(const Fusion& fusion, const Signature& si
   };
   for (const Signature::Requirement& requirement : signature.requirements)
     note(requirement.left - requirement.right);
+  for (const Signature::Input& input : signature.inputs) std::ranges::for_each(input.strides, note);
   for (const Signature::Output& output : signature.outputs)
     std::ranges::for_each(output.strides, note);
   for (const auto& [id, strides] : fusion.layouts()) std::ranges::for_each(strides, note);

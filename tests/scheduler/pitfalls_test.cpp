@@ -37,6 +37,16 @@ TEST_F(Pitfalls, RowsThatOverlapInMemory) {
   validate({sum(input(randomTensor({700}, Int32).asStrided({300, 400}, {1, 1})), {1})});
 }
 
+TEST_F(Pitfalls, AStrideThatIsAnInputIsCheckedInEveryCall) {
+  const Scalar stride = scalarInput(int64_t{8});
+  TensorView* x = fusion.defineInput({3, 2}, Float, std::vector<Expr>{stride, 1});
+  fusion.addInput(x);
+  const Tensor rows = randomTensor({24}).asStrided({3, 2}, {8, 1});
+  FusionExecutorCache cache = cacheFor({neg(x)});
+  validate(cache, {8, rows});
+  EXPECT_THAT(errorOf([&] { cache.run({4, rows}); }), ::testing::HasSubstr("must have strides"));
+}
+
 TEST_F(Pitfalls, AFullReductionOverAnExpandedMask) {
   TensorView* x = counting({5, 3, 1, 2});
   TensorView* fill = input({}, {kInf});
