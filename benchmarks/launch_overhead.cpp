@@ -47,7 +47,7 @@ void bareLaunch(benchmark::State& state) {
   Workload work;
   const auto kernel = work.cache.plan(work.arguments).steps.at(0).kernel;
   const CudaSource source = emitCuda(*kernel);
-  const runtime::Module& module = runtime::Module::get(source, work.gpu, 0);
+  const auto module = runtime::Module::get(source, work.gpu, 0);
 
   // One thread, with every size zero, costs the host just as much as the real launch.
   std::vector<uint64_t> values(source.parameters.size());
@@ -59,7 +59,7 @@ void bareLaunch(benchmark::State& state) {
     parameters.push_back(&values[i]);
   }
   timeCalls(state, [&] {
-    FW_CUDA(cuLaunchKernel, module.function(), 1, 1, 1, 1, 1, 1, 0, nullptr, parameters.data(),
+    FW_CUDA(cuLaunchKernel, module->function(), 1, 1, 1, 1, 1, 1, 0, nullptr, parameters.data(),
             nullptr);
   });
 }
