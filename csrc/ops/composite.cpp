@@ -20,14 +20,8 @@ using AxisList = std::vector<int64_t>;
 constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double kGeluCubic = kGeluLinear * 0.044715;
 
-TensorView* as(DataType dtype, TensorView* x) {
-  return x == nullptr || x->dtype() == dtype ? x : castOp(dtype, x);
-}
-
 TensorView* widen(TensorView* x, const char* operation) {
-  FW_CHECK(isFloating(nonNull(x, operation)->dtype()), operation, " of ", describe(x),
-           " needs reals, but got ", x->dtype(), "; cast it first");
-  return as(computeType(x->dtype()), x);
+  return inType(realComputeType(x, operation), x);
 }
 
 TensorView* geluTanhGate(TensorView* x, TensorView* squared) {
@@ -74,8 +68,8 @@ TensorView* inGroups(TensorView* x, int64_t groups) {
 }
 
 TensorView* affine(TensorView* x, TensorView* weight, TensorView* bias) {
-  weight = as(x->dtype(), weight);
-  bias = as(x->dtype(), bias);
+  weight = inType(x->dtype(), weight);
+  bias = inType(x->dtype(), bias);
   if (weight != nullptr && bias != nullptr) return fma(x, weight, bias);
   if (weight != nullptr) return mul(x, weight);
   return bias != nullptr ? add(x, bias) : x;
@@ -105,9 +99,9 @@ NormGradients withAffineGradients(TensorView* grad_input, TensorView* grad, Tens
                                   TensorView* x, TensorView* weight, const AxisList& others,
                                   bool has_bias) {
   const DataType parameter_type = weight != nullptr ? weight->dtype() : x->dtype();
-  return {as(x->dtype(), grad_input),
-          weight != nullptr ? as(parameter_type, sum(mul(grad, normed), others)) : nullptr,
-          has_bias ? as(parameter_type, sum(grad, others)) : nullptr};
+  return {inType(x->dtype(), grad_input),
+          weight != nullptr ? inType(parameter_type, sum(mul(grad, normed), others)) : nullptr,
+          has_bias ? inType(parameter_type, sum(grad, others)) : nullptr};
 }
 
 NormGradients rowNormBackward(const char* operation, TensorView* grad, TensorView* x, int64_t rank,
@@ -131,50 +125,50 @@ TensorView* leakyRelu(TensorView* x, const Scalar& slope) {
 
 TensorView* silu(TensorView* x) {
   TensorView* wide = widen(x, "silu");
-  return as(x->dtype(), mul(wide, sigmoid(wide)));
+  return inType(x->dtype(), mul(wide, sigmoid(wide)));
 }
 
 TensorView* softplus(TensorView* x) {
   TensorView* wide = widen(x, "softplus");
-  return as(x->dtype(), where(gt(wide, 20), wide, log1p(exp(wide))));
+  return inType(x->dtype(), where(gt(wide, 20), wide, log1p(exp(wide))));
 }
 
 TensorView* siluBackward(TensorView* grad, TensorView* x) {
   TensorView* wide = widen(x, "siluBackward");
   TensorView* gate = sigmoid(wide);
   TensorView* scaled = mul(widen(grad, "siluBackward"), gate);
-  return as(x->dtype(), mul(scaled, fma(wide, sub(1, gate), 1)));
+  return inType(x->dtype(), mul(scaled, fma(wide, sub(1, gate), 1)));
 }
 
 TensorView* elu(TensorView* x, const Scalar& alpha) {
   TensorView* wide = widen(x, "elu");
-  return as(x->dtype(), where(gt(wide, 0), wide, mul(expm1(wide), alpha)));
+  return inType(x->dtype(), where(gt(wide, 0), wide, mul(expm1(wide), alpha)));
 }
 
 TensorView* hardSigmoid(TensorView* x) {
   TensorView* wide = widen(x, "hardSigmoid");
-  return as(x->dtype(), div(clamp(add(wide, 3), 0, 6), 6));
+  return inType(x->dtype(), div(clamp(add(wide, 3), 0, 6), 6));
 }
 
 TensorView* hardSwish(TensorView* x) {
   TensorView* wide = widen(x, "hardSwish");
-  return as(x->dtype(), mul(wide, hardSigmoid(wide)));
+  return inType(x->dtype(), mul(wide, hardSigmoid(wide)));
 }
 
 TensorView* mish(TensorView* x) {
   TensorView* wide = widen(x, "mish");
-  return as(x->dtype(), mul(wide, tanh(softplus(wide))));
+  return inType(x->dtype(), mul(wide, tanh(softplus(wide))));
 }
 
 TensorView* logSigmoid(TensorView* x) {
   TensorView* wide = widen(x, "logSigmoid");
-  return as(x->dtype(), sub(minimum(wide, 0), log1p(exp(neg(abs(wide))))));
+  return inType(x->dtype(), sub(minimum(wide, 0), log1p(exp(neg(abs(wide))))));
 }
 
 TensorView* gelu(TensorView* x, GeluKind kind) {
   TensorView* wide = widen(x, "gelu");
-  return as(x->dtype(),
-            mul(wide, kind == GeluKind::Tanh ? geluTanhGate(wide, square(wide)) : normalCdf(wide)));
+  return inType(x->dtype(), mul(wide, kind == GeluKind::Tanh ? geluTanhGate(wide, square(wide))
+                                                             : normalCdf(wide)));
 }
 
 TensorView* geluBackward(TensorView* grad, TensorView* x, GeluKind kind) {
@@ -191,7 +185,7 @@ TensorView* geluBackward(TensorView* grad, TensorView* x, GeluKind kind) {
     gate_slope = mul(exp(mul(squared, -0.5)), std::numbers::inv_sqrtpi / std::numbers::sqrt2);
   }
   TensorView* slope = fma(wide, gate_slope, gate);
-  return as(x->dtype(), mul(widen(grad, "geluBackward"), slope));
+  return inType(x->dtype(), mul(widen(grad, "geluBackward"), slope));
 }
 
 DropoutResult dropout(TensorView* x, double probability, const Scalar& seed, const Scalar& offset) {
@@ -200,31 +194,32 @@ DropoutResult dropout(TensorView* x, double probability, const Scalar& seed, con
   TensorView* wide = widen(x, "dropout");
   const FusionGuard guard(x->fusion());
   TensorView* mask = ge(uniform(x->sizes(), seed, offset), probability);
-  return {as(x->dtype(), mul(mul(wide, mask), probability == 1 ? 0 : 1 / (1 - probability))), mask};
+  return {inType(x->dtype(), mul(mul(wide, mask), probability == 1 ? 0 : 1 / (1 - probability))),
+          mask};
 }
 
 TensorView* softmax(TensorView* x, int64_t axis) {
   TensorView* wide = widen(x, "softmax");
   TensorView* weights = exp(sub(wide, max(wide, {axis}, true)));
-  return as(x->dtype(), mul(weights, reciprocal(sum(weights, {axis}, true))));
+  return inType(x->dtype(), mul(weights, reciprocal(sum(weights, {axis}, true))));
 }
 
 TensorView* logSoftmax(TensorView* x, int64_t axis) {
   TensorView* wide = widen(x, "logSoftmax");
   TensorView* shifted = sub(wide, max(wide, {axis}, true));
-  return as(x->dtype(), sub(shifted, log(sum(exp(shifted), {axis}, true))));
+  return inType(x->dtype(), sub(shifted, log(sum(exp(shifted), {axis}, true))));
 }
 
 TensorView* softmaxBackward(TensorView* grad, TensorView* y, int64_t axis) {
   TensorView* wide_grad = widen(grad, "softmaxBackward");
   TensorView* wide_y = widen(y, "softmaxBackward");
-  return as(y->dtype(), mul(wide_y, sub(wide_grad, sum(mul(wide_grad, wide_y), {axis}, true))));
+  return inType(y->dtype(), mul(wide_y, sub(wide_grad, sum(mul(wide_grad, wide_y), {axis}, true))));
 }
 
 TensorView* logSoftmaxBackward(TensorView* grad, TensorView* y, int64_t axis) {
   TensorView* wide_grad = widen(grad, "logSoftmaxBackward");
   TensorView* total = neg(sum(wide_grad, {axis}, true));
-  return as(y->dtype(), fma(exp(widen(y, "logSoftmaxBackward")), total, wide_grad));
+  return inType(y->dtype(), fma(exp(widen(y, "logSoftmaxBackward")), total, wide_grad));
 }
 
 TensorView* crossEntropy(TensorView* logits, TensorView* target, int64_t ignore_index) {
@@ -234,24 +229,24 @@ TensorView* crossEntropy(TensorView* logits, TensorView* target, int64_t ignore_
            target->rank());
   TensorView* highest = max(wide, {-1});
   TensorView* log_total = log(sum(exp(sub(wide, unsqueeze(highest, -1))), {-1}));
-  TensorView* classes = as(DataType::Int64, target);
+  TensorView* classes = inType(DataType::Int64, target);
   TensorView* ignored = eq(classes, ignore_index);
   TensorView* picked = squeeze(gather(wide, -1, unsqueeze(where(ignored, 0, classes), -1)), {-1});
-  return as(logits->dtype(), where(ignored, 0, sub(log_total, sub(picked, highest))));
+  return inType(logits->dtype(), where(ignored, 0, sub(log_total, sub(picked, highest))));
 }
 
 NormResult layerNorm(TensorView* x, int64_t normalized_rank, TensorView* weight, TensorView* bias,
                      const Scalar& eps) {
   const AxisList axes = lastAxes(x, normalized_rank, "layerNorm");
   NormResult result = standardize(widen(x, "layerNorm"), axes, eps, true);
-  result.output = as(x->dtype(), affine(result.output, weight, bias));
+  result.output = inType(x->dtype(), affine(result.output, weight, bias));
   return result;
 }
 
 NormResult rmsNorm(TensorView* x, int64_t normalized_rank, TensorView* weight, const Scalar& eps) {
   const AxisList axes = lastAxes(x, normalized_rank, "rmsNorm");
   NormResult result = standardize(widen(x, "rmsNorm"), axes, eps, false);
-  result.output = as(x->dtype(), affine(result.output, weight, nullptr));
+  result.output = inType(x->dtype(), affine(result.output, weight, nullptr));
   return result;
 }
 
@@ -259,7 +254,7 @@ NormResult batchNorm(TensorView* x, TensorView* weight, TensorView* bias, const 
   const AxisList axes = allButChannels(x, "batchNorm");
   NormResult result = standardize(widen(x, "batchNorm"), axes, eps, true);
   TensorView* scale = alongChannels(weight, x->rank());
-  result.output = as(x->dtype(), affine(result.output, scale, alongChannels(bias, x->rank())));
+  result.output = inType(x->dtype(), affine(result.output, scale, alongChannels(bias, x->rank())));
   return result;
 }
 
@@ -270,7 +265,7 @@ NormResult groupNorm(TensorView* x, int64_t groups, TensorView* weight, TensorVi
       standardize(inGroups(widen(x, "groupNorm"), groups), axisRange(2, x->rank() + 1), eps, true);
   TensorView* normed = reshape(result.output, x->sizes());
   TensorView* scale = alongChannels(weight, x->rank());
-  result.output = as(x->dtype(), affine(normed, scale, alongChannels(bias, x->rank())));
+  result.output = inType(x->dtype(), affine(normed, scale, alongChannels(bias, x->rank())));
   return result;
 }
 
@@ -300,10 +295,11 @@ NormGradients batchNormBackward(TensorView* grad, TensorView* x, TensorView* mea
   };
   TensorView* residue = fma(normed, neg(average(projection)), sub(wide_grad, average(total)));
   TensorView* scale =
-      affine(as(normed->dtype(), invstd), alongChannels(weight, x->rank()), nullptr);
+      affine(inType(normed->dtype(), invstd), alongChannels(weight, x->rank()), nullptr);
   const DataType parameter_type = weight != nullptr ? weight->dtype() : x->dtype();
-  return {as(x->dtype(), mul(residue, scale)),
-          weight != nullptr ? as(parameter_type, projection) : nullptr, as(parameter_type, total)};
+  return {inType(x->dtype(), mul(residue, scale)),
+          weight != nullptr ? inType(parameter_type, projection) : nullptr,
+          inType(parameter_type, total)};
 }
 
 NormGradients groupNormBackward(TensorView* grad, TensorView* x, int64_t groups, TensorView* mean,

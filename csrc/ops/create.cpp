@@ -59,7 +59,7 @@ TensorView* iota(const Expr& length, const Scalar& start, const Scalar& step, Da
   }
   if (!isNumber(step, 1)) result = mul(result, step);
   if (!isNumber(start, 0)) result = add(result, start);
-  return result->dtype() == dtype ? result : castOp(dtype, result);
+  return inType(dtype, result);
 }
 
 TensorView* uniform(const std::vector<Expr>& sizes, const Scalar& seed, const Scalar& offset,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/pointwise.h"
 
 namespace fusewright {
 
@@ -23,6 +24,20 @@ TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>
                  .operands = std::move(operands),
                  .domain = Domain(fusion, sizes, {})};
   return fusion->define(std::move(move), {dtype})->outputs[0];
+}
+
+TensorView* inType(DataType dtype, TensorView* x) {
+  return x == nullptr || x->dtype() == dtype ? x : castOp(dtype, x);
+}
+
+TensorView* asBool(TensorView* x, const char* operation) {
+  return nonNull(x, operation)->dtype() == DataType::Bool ? x : ne(x, 0);
+}
+
+DataType realComputeType(TensorView* x, const char* operation) {
+  FW_CHECK(isFloating(nonNull(x, operation)->dtype()), operation, " of ", describe(x),
+           " needs reals, but got ", x->dtype(), "; cast it first");
+  return computeType(x->dtype());
 }
 
 std::vector<bool> axisFlags(TensorView* tensor, const std::vector<int64_t>& axes,

@@ -17,6 +17,13 @@ inline Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(t
 TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
                        std::vector<Operand> operands, DataType dtype);
 
+// `x` itself if it has that type already, or is null.
+TensorView* inType(DataType dtype, TensorView* x);
+// Whether each element is not zero.
+TensorView* asBool(TensorView* x, const char* operation);
+// The type in which `x` is computed with. Throws unless it holds reals.
+DataType realComputeType(TensorView* x, const char* operation);
+
 // One flag for each axis of `tensor`. Throws if an axis is missing or named twice.
 std::vector<bool> axisFlags(TensorView* tensor, const std::vector<int64_t>& axes,
                             const char* operation);

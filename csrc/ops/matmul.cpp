@@ -58,7 +58,7 @@ TensorView* wideMatmul(TensorView* a, TensorView* b) {
 
 TensorView* matmul(TensorView* a, TensorView* b) {
   TensorView* wide = wideMatmul(a, b);
-  return wide->dtype() == a->dtype() ? wide : castOp(a->dtype(), wide);
+  return inType(a->dtype(), wide);
 }
 
 TensorView* linear(TensorView* x, TensorView* weight, TensorView* bias) {
@@ -66,7 +66,7 @@ TensorView* linear(TensorView* x, TensorView* weight, TensorView* bias) {
            " must have rank 2, but has rank ", weight->rank());
   if (bias == nullptr) return matmul(x, transpose(weight));
   TensorView* wide = add(wideMatmul(x, transpose(weight)), bias);
-  return wide->dtype() == x->dtype() ? wide : castOp(x->dtype(), wide);
+  return inType(x->dtype(), wide);
 }
 
 const Operation* multiplicationOf(const Operation& operation) {

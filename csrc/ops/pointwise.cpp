@@ -71,10 +71,6 @@ std::vector<Expr> broadcastShape(Opcode opcode, const std::vector<Val>& operands
   return sizes;
 }
 
-TensorView* asBool(TensorView* x) {
-  return nonNull(x, "a logical operation")->dtype() == DataType::Bool ? x : ne(x, 0);
-}
-
 double largestFinite(DataType type) {
   switch (type) {
     case DataType::Half: return 0x1.ffcp15;
@@ -82,10 +78,6 @@ double largestFinite(DataType type) {
     case DataType::Float: return std::numeric_limits<float>::max();
     default: return std::numeric_limits<double>::max();
   }
-}
-
-TensorView* inType(DataType type, TensorView* x) {
-  return x->dtype() == type ? x : castOp(type, x);
 }
 
 TensorView* unlessNan(TensorView* a, TensorView* b, TensorView* result) {
@@ -216,9 +208,15 @@ TensorView* logit(TensorView* x) {
   return inType(type, log(div(wide, sub(1, wide))));
 }
 
-TensorView* logicalNot(TensorView* x) { return bitwiseNot(asBool(x)); }
-TensorView* logicalAnd(TensorView* a, TensorView* b) { return bitwiseAnd(asBool(a), asBool(b)); }
-TensorView* logicalOr(TensorView* a, TensorView* b) { return bitwiseOr(asBool(a), asBool(b)); }
-TensorView* logicalXor(TensorView* a, TensorView* b) { return bitwiseXor(asBool(a), asBool(b)); }
+TensorView* logicalNot(TensorView* x) { return bitwiseNot(asBool(x, "logicalNot")); }
+TensorView* logicalAnd(TensorView* a, TensorView* b) {
+  return bitwiseAnd(asBool(a, "logicalAnd"), asBool(b, "logicalAnd"));
+}
+TensorView* logicalOr(TensorView* a, TensorView* b) {
+  return bitwiseOr(asBool(a, "logicalOr"), asBool(b, "logicalOr"));
+}
+TensorView* logicalXor(TensorView* a, TensorView* b) {
+  return bitwiseXor(asBool(a, "logicalXor"), asBool(b, "logicalXor"));
+}
 
 }  // namespace fusewright

@@ -56,20 +56,8 @@ TensorView* reducePositions(const char* name, Combiner combiner, TensorView* x,
                 keep_dim);
 }
 
-TensorView* truthOf(TensorView* x, const char* name) {
-  return nonNull(x, name)->dtype() == DataType::Bool ? x : ne(x, 0);
-}
-
-// Half types are widened here, so that a total cannot overflow before it is divided.
-DataType totalType(TensorView* x, const char* name) {
-  FW_CHECK(isFloating(nonNull(x, name)->dtype()), name, " of ", describe(x),
-           " needs reals, but got ", x->dtype(), "; cast it first");
-  return computeType(x->dtype());
-}
-
 TensorView* divided(TensorView* total, const Expr& count, DataType dtype) {
-  TensorView* quotient = div(total, count);
-  return quotient->dtype() == dtype ? quotient : castOp(dtype, quotient);
+  return inType(dtype, div(total, count));
 }
 
 }  // namespace
@@ -87,10 +75,10 @@ TensorView* min(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim) 
   return reduceValues("min", Combiner::Min, x, axes, keep_dim);
 }
 TensorView* any(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim) {
-  return reduceValues("any", Combiner::Max, truthOf(x, "any"), axes, keep_dim);
+  return reduceValues("any", Combiner::Max, asBool(x, "any"), axes, keep_dim);
 }
 TensorView* all(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim) {
-  return reduceValues("all", Combiner::Min, truthOf(x, "all"), axes, keep_dim);
+  return reduceValues("all", Combiner::Min, asBool(x, "all"), axes, keep_dim);
 }
 TensorView* argmax(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim) {
   return reducePositions("argmax", Combiner::ArgMax, x, axes, keep_dim);
@@ -101,14 +89,15 @@ TensorView* argmin(TensorView* x, const std::vector<int64_t>& axes, bool keep_di
 
 TensorView* mean(TensorView* x, const std::vector<int64_t>& axes, bool keep_dim) {
   const std::vector<bool> reduced = axisFlags(x, axes, "mean");
-  TensorView* total = reduce(Combiner::Sum, x, reduced, {totalType(x, "mean")})[0];
+  // Half types stay wide, so that the total cannot overflow before it is divided.
+  TensorView* total = reduce(Combiner::Sum, x, reduced, {realComputeType(x, "mean")})[0];
   return finish(divided(total, reducedCount(x, axes), x->dtype()), reduced, keep_dim);
 }
 
 TensorView* var(TensorView* x, const std::vector<int64_t>& axes, int64_t correction,
                 bool keep_dim) {
   const std::vector<bool> reduced = axisFlags(x, axes, "var");
-  const DataType real = totalType(x, "var");
+  const DataType real = realComputeType(x, "var");
   TensorView* squares =
       reduce(Combiner::Welford, x, reduced, {real, real, DataType::Int64}, {0.0, 1})[1];
   return finish(divided(squares, maxOf(reducedCount(x, axes) - correction, 0), x->dtype()), reduced,
@@ -116,14 +105,14 @@ TensorView* var(TensorView* x, const std::vector<int64_t>& axes, int64_t correct
 }
 
 WelfordResult Welford(TensorView* x, const std::vector<int64_t>& axes) {
-  const DataType real = totalType(x, "Welford");
+  const DataType real = realComputeType(x, "Welford");
   const std::vector<TensorView*> results = reduce(
       Combiner::Welford, x, axisFlags(x, axes, "Welford"), {real, real, DataType::Int64}, {0.0, 1});
   return {results[0], results[1], results[2]};
 }
 
 MaxSumResult maxAndSumExp(TensorView* x, const std::vector<int64_t>& axes) {
-  const DataType real = totalType(x, "maxAndSumExp");
+  const DataType real = realComputeType(x, "maxAndSumExp");
   const std::vector<TensorView*> results =
       reduce(Combiner::MaxSum, x, axisFlags(x, axes, "maxAndSumExp"), {real, real}, {1.0});
   return {results[0], results[1]};
