@@ -233,15 +233,19 @@ TensorView* pad(TensorView* x, const std::vector<Expr>& widths, const Scalar& va
 
 TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
   FW_CHECK(!pieces.empty(), "cat needs at least one tensor");
+  DataType dtype = DataType::Bool;
+  for (TensorView* piece : pieces) dtype = promoteTypes(dtype, nonNull(piece, "cat")->dtype());
   // A kernel tests every piece for each element, and takes only so many pointers.
   constexpr ptrdiff_t kMostPieces = 16;
   if (std::ssize(pieces) > kMostPieces) {
-    const auto middle = pieces.begin() + std::ssize(pieces) / 2;
-    return cat({cat({pieces.begin(), middle}, axis), cat({middle, pieces.end()}, axis)}, axis);
+    // Otherwise a part would take its own common type, which may round what the whole's holds.
+    std::vector<TensorView*> alike = pieces;
+    for (TensorView*& piece : alike) piece = inType(dtype, piece);
+    const auto middle = alike.begin() + std::ssize(alike) / 2;
+    return cat({cat({alike.begin(), middle}, axis), cat({middle, alike.end()}, axis)}, axis);
   }
-  TensorView* first = nonNull(pieces[0], "cat");
+  TensorView* first = pieces[0];
   const size_t joined = wrapAxis(axis, first->rank(), about("cat", first));
-  DataType dtype = first->dtype();
   std::vector<Operand> operands;
   Expr end = 0;
   for (TensorView* piece : pieces) {
@@ -254,7 +258,6 @@ TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
       first->fusion()->requireEqual(piece->size(other), first->size(other),
                                     str(what, ": axis ", other, " must be equal"));
     }
-    dtype = promoteTypes(dtype, piece->dtype());
     AccessMap map = AccessMap::identity(first->rank());
     map.coordinates[joined] = coordinate(joined) - end;
     if (!operands.empty()) addTo(map.valid, atMost(end, coordinate(joined)));

@@ -99,6 +99,14 @@ TEST_F(MovementOps, CatOfManyInputs) {
   expectValues(cat(pieces, 0), all);
 }
 
+TEST_F(MovementOps, CatOfManyInputsPromotesOnce) {
+  std::vector<TensorView*> pieces(18, list({1}, DataType::Half));
+  Values all(pieces.size(), 1);
+  pieces.front() = list({all.front() = 2049}, Int32);  // not a half
+  pieces.back() = list({1});
+  expectValues(cat(pieces, 0), all);
+}
+
 TEST_F(MovementOps, InputsMayHaveAnyStrides) {
   const Tensor storage = Tensor::fromValues({8}, {0, 1, 2, 3, 4, 5, 6, 7});
   expectValues(set(input(storage.asStrided({2, 2}, {1, 4}, 1))), {1, 5, 2, 6});
