@@ -26,8 +26,7 @@ struct Expansion {
 Expansion stored(const TensorView* tensor) { return {{tensor->id()}, {tensor->id()}}; }
 
 bool divides(const Expr& expr) {
-  const bool is_division = expr.kind() == Expr::Kind::FloorDiv || expr.kind() == Expr::Kind::Mod;
-  return expr.varies() && (is_division || std::ranges::any_of(expr.operands(), divides));
+  return expr.varies() && (expr.isDivision() || std::ranges::any_of(expr.operands(), divides));
 }
 
 class BoundaryFinder {

@@ -89,8 +89,7 @@ Expr substituteOnce(const Expr& expr, const Substitution& replacements, Substitu
 }
 
 std::string toOperandString(const Expr& expr) {
-  const bool is_division = expr.kind() == Kind::FloorDiv || expr.kind() == Kind::Mod;
-  return is_division || expr.kind() >= Kind::Product ? str("(", expr, ")") : toString(expr);
+  return expr.isDivision() || expr.kind() >= Kind::Product ? str("(", expr, ")") : toString(expr);
 }
 
 }  // namespace

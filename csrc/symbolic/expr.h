@@ -34,6 +34,7 @@ class Expr {
   static Expr symbol(std::string name, Role role);
 
   Kind kind() const;
+  bool isDivision() const { return kind() == Kind::FloorDiv || kind() == Kind::Mod; }
   std::optional<int64_t> asConstant() const;
   const std::string& name() const;  // of a symbol
   // Two for FloorDiv, Mod, Min and Max; a Product's atoms; a Sum's monomials.

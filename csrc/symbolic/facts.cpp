@@ -101,7 +101,7 @@ size_t countDivisions(const Expr& sum) {
   size_t count = 0;
   for (const Term& term : sum.terms()) {
     count += std::ranges::count_if(term.monomial.factors(), [](const Expr& atom) {
-      return atom.varies() && (atom.kind() == Kind::FloorDiv || atom.kind() == Kind::Mod);
+      return atom.varies() && atom.isDivision();
     });
   }
   return count;
@@ -190,9 +190,9 @@ Expr Facts::simplify(const Expr& expr, Substitution& done) const {
     operands.reserve(expr.operands().size());
     for (const Expr& operand : expr.operands()) operands.push_back(simplify(operand, done));
     result = rejoin(withOperands(expr, operands));
-    if (result.kind() == Kind::FloorDiv || result.kind() == Kind::Mod) {
+    if (result.isDivision()) {
       result = simplifyDivision(result);
-    } else if (result != expr && (expr.kind() == Kind::FloorDiv || expr.kind() == Kind::Mod)) {
+    } else if (result != expr && expr.isDivision()) {
       result = simplify(result, done);  // the constructor took whole multiples out
     }
   }

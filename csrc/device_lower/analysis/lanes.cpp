@@ -33,8 +33,7 @@ std::optional<Lanes::Line> Lanes::lineOf(const Expr& expr) const {
     return Line{base, productOf(steps)};
   }
   // An aligned run of lanes never straddles a multiple of an aligned divisor.
-  const bool is_division = expr.kind() == Expr::Kind::FloorDiv || expr.kind() == Expr::Kind::Mod;
-  if (!is_division || steps[0] != 1 || steps[1] != 0 || !isMultiple(bases[0]) ||
+  if (!expr.isDivision() || steps[0] != 1 || steps[1] != 0 || !isMultiple(bases[0]) ||
       !isMultiple(bases[1]))
     return std::nullopt;
   return Line{base, expr.kind() == Expr::Kind::Mod ? 1 : 0};

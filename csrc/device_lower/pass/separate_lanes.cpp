@@ -8,9 +8,8 @@ namespace fusewright {
 namespace {
 
 bool dividesIndex(const Expr& expr, const Expr& index) {
-  const bool is_division = expr.kind() == Expr::Kind::FloorDiv || expr.kind() == Expr::Kind::Mod;
   return expr.contains(index) &&
-         (is_division || std::ranges::any_of(expr.operands(), [&](const Expr& operand) {
+         (expr.isDivision() || std::ranges::any_of(expr.operands(), [&](const Expr& operand) {
             return dividesIndex(operand, index);
           }));
 }
