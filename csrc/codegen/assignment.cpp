@@ -35,7 +35,7 @@ class AssignPrinter {
     // With several targets, each value must be a temporary before the first store.
     for (const kir::Value& value : assign.values) uses_[value.get()] += assign.values.size();
     for (const kir::Lookup& lookup : assign.lookups) uses_[lookup.value.get()] += 2;
-    for (const ValueNode* node : nodesIn(assign)) {
+    for (const ValueNode* node : kir::nodesOf(assign)) {
       for (const kir::Value& operand : node->operands) ++uses_[operand.get()];
     }
   }
@@ -139,12 +139,6 @@ class AssignPrinter {
 void printAssign(const kir::Assign& assign, Writer& writer, IndexPrinter& indices,
                  Storage& storage) {
   AssignPrinter(writer, indices, storage).print(assign);
-}
-
-std::vector<const ValueNode*> nodesIn(const kir::Assign& assign) {
-  std::vector<kir::Value> roots = assign.values;
-  for (const kir::Lookup& lookup : assign.lookups) roots.push_back(lookup.value);
-  return kir::nodesOf(roots);
 }
 
 std::string scalarName(size_t input, DataType dtype) { return str("input", input, "_", dtype); }

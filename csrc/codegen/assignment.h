@@ -8,9 +8,6 @@ namespace fusewright::codegen {
 void printAssign(const kir::Assign& assign, Writer& writer, IndexPrinter& indices,
                  Storage& storage);
 
-// Each node that the statement computes, those of its lookups included.
-std::vector<const kir::ValueNode*> nodesIn(const kir::Assign& assign);
-
 // The kernel parameter that holds scalar input number `input` as a `dtype`.
 std::string scalarName(size_t input, DataType dtype);
 

@@ -36,7 +36,7 @@ std::vector<CudaParameter> parametersOf(const kir::Kernel& kernel,
     const auto* assign = stmt.as<kir::Assign>();
     if (assign == nullptr) return;
     has_lookup |= !assign->lookups.empty();
-    for (const kir::ValueNode* node : codegen::nodesIn(*assign)) {
+    for (const kir::ValueNode* node : kir::nodesOf(*assign)) {
       if (node->kind == kir::ValueNode::Kind::Parameter) scalars.emplace(node->input, node->dtype);
     }
   });
@@ -126,8 +126,6 @@ class KernelPrinter {
 
   // CUDA's own are unsigned, and would make the arithmetic around them so.
   void declareLaunchIndices() {
-    constexpr PerLaunchType<const char*> kBuiltins = {
-        {"blockIdx.x", "blockIdx.y", "blockIdx.z", "threadIdx.x", "threadIdx.y", "threadIdx.z"}};
     std::unordered_set<Expr> used;
     kir::forEachStmt(kernel_.body, [&](const kir::Stmt& stmt) {
       const auto* loop = stmt.as<kir::For>();
@@ -140,7 +138,7 @@ class KernelPrinter {
     for (ParallelType type : kLaunchTypes) {
       if (!used.contains(kir::launchIndex(type))) continue;
       indices_.rename(kir::launchIndex(type), toString(type));
-      writer_.line(str("const Index ", type, " = ", kBuiltins[type], ";"));
+      writer_.line(str("const Index ", type, " = ", kir::launchIndex(type).name(), ";"));
     }
   }
 

@@ -7,6 +7,10 @@
 
 namespace fusewright::kir {
 
+std::string describe(const Buffer& buffer) {
+  return buffer.label.empty() ? buffer.name : str(buffer.name, " '", buffer.label, "'");
+}
+
 BufferId Kernel::findBuffer(std::string_view buffer_name) const {
   const auto found = std::ranges::find(buffers, buffer_name, &Buffer::name);
   FW_CHECK(found != buffers.end(), "the kernel has no buffer named '", buffer_name, "'");

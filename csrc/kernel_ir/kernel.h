@@ -67,6 +67,9 @@ struct Buffer {
   }
 };
 
+// Its name, and its label if it has one: how messages refer to it.
+std::string describe(const Buffer& buffer);
+
 // How the copy engine sees an input: element (x, y, z) is at x + y * row_stride + z * 16 bytes, and
 // reads as zero unless x < width and y < height.
 struct TensorMap {

@@ -104,8 +104,7 @@ std::string largestBuffers(const Kernel& kernel, MemoryType memory, const Bindin
   sizes.resize(std::min<size_t>(sizes.size(), 3));
   return join(sizes, ", ", [](const auto& entry) {
     const auto& [bytes, buffer] = entry;
-    return str(buffer->name, buffer->label.empty() ? "" : str(" '", buffer->label, "'"), " (",
-               bytes, " bytes)");
+    return str(describe(*buffer), " (", bytes, " bytes)");
   });
 }
 

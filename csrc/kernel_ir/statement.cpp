@@ -4,15 +4,6 @@
 namespace fusewright::kir {
 namespace {
 
-// Lookups come first, since the values use their symbols.
-std::vector<const ValueNode*> nodesOf(const Assign& assignment) {
-  std::vector<Value> roots;
-  roots.reserve(assignment.lookups.size() + assignment.values.size());
-  for (const Lookup& lookup : assignment.lookups) roots.push_back(lookup.value);
-  roots.insert(roots.end(), assignment.values.begin(), assignment.values.end());
-  return kir::nodesOf(roots);
-}
-
 // Copies the assignment's value graph, and lets `edit` change each node.
 void rewriteNodes(Assign& assignment, const std::function<void(ValueNode&)>& edit) {
   std::unordered_map<const ValueNode*, Value> copies;
@@ -64,6 +55,14 @@ Stmt guarded(Guard guard, Stmt stmt) {
   If branch{std::move(guard)};
   branch.body.push_back(std::move(stmt));
   return {std::move(branch)};
+}
+
+std::vector<const ValueNode*> nodesOf(const Assign& assignment) {
+  std::vector<Value> roots;
+  roots.reserve(assignment.lookups.size() + assignment.values.size());
+  for (const Lookup& lookup : assignment.lookups) roots.push_back(lookup.value);
+  roots.insert(roots.end(), assignment.values.begin(), assignment.values.end());
+  return nodesOf(roots);
 }
 
 std::vector<Effect> effectsOf(const Stmt& stmt) {

@@ -191,6 +191,9 @@ Stmt assign(Access target, Value value);
 // `stmt` itself if the guard is empty.
 Stmt guarded(Guard guard, Stmt stmt);
 
+// Each distinct node, operands first. Lookups lead, since the values use their symbols.
+std::vector<const ValueNode*> nodesOf(const Assign& assignment);
+
 // One read or write that a statement makes, where `guard` holds.
 struct Effect {
   Access access;
@@ -218,7 +221,7 @@ bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& match
 // In every guard, assignment and bulk copy.
 void substitute(Body& body, const Substitution& replacements);
 
-// Each access of each statement.
+// Those of every assignment and product, and the target of every bulk copy.
 void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite);
 
 // Whether the statement, or one within it, must be reached by every thread of a warp or a block.

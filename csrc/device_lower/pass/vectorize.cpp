@@ -239,8 +239,8 @@ void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assum
   }
   if (is_required && !stays_in_registers) {
     throw ScheduleError(str(
-        target.name, target.label.empty() ? "" : str(" '", target.label, "'"),
-        ": its innermost axis (", extent, ") cannot be vectorized, since ", problem,
+        describe(target), ": its innermost axis (", extent, ") cannot be vectorized, since ",
+        problem,
         "; use a width that divides the contiguous extent, of at most 16 bytes, or TryVectorize"));
   }
   loop.type = ParallelType::Unroll;
