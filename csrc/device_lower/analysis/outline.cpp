@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "device_lower/pass_context.h"
+#include "kernel_ir/launch_facts.h"
 
 namespace fusewright {
 namespace {
