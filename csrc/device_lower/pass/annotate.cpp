@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "device_lower/analysis/liveness.h"
-#include "kernel_ir/launch.h"
 
 namespace fusewright {
 
@@ -24,19 +23,6 @@ void annotateBuffers(kir::Kernel& kernel, PassContext& /*context*/) {
     }
     host.alignment = std::max(host.alignment, buffer.alignment);
   }
-}
-
-void chooseIndexType(kir::Kernel& kernel, PassContext& context) {
-  const std::optional<Bindings>& example = context.assumptions.example();
-  bool is_known = example.has_value();
-  if (!is_known) {
-    is_known = kir::symbolsOf(kernel).empty() &&
-               std::ranges::all_of(kernel.launch.values,
-                                   [](const Expr& dim) { return dim.asConstant().has_value(); });
-  }
-  kernel.index_type = is_known && kir::indicesFitInt32(kernel, example.value_or(Bindings{}))
-                          ? DataType::Int32
-                          : DataType::Int64;
 }
 
 }  // namespace fusewright

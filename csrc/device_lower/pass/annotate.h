@@ -8,7 +8,4 @@ namespace fusewright {
 // Each buffer's lifetime and alignment, and each guest's offset.
 void annotateBuffers(kir::Kernel& kernel, PassContext& context);
 
-// 32 bits where the example arguments, or the kernel's constant sizes, allow.
-void chooseIndexType(kir::Kernel& kernel, PassContext& context);
-
 }  // namespace fusewright

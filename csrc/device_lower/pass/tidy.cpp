@@ -49,38 +49,6 @@ void liftOutOfLoop(kir::Stmt& stmt) {
   stmt.end_position = last;
 }
 
-// `if (g) {} else { a }` as all that a loop holds, with g the same in every iteration.
-void liftElseOutOfLoop(kir::Stmt& stmt) {
-  auto* loop = stmt.as<kir::For>();
-  auto* branch = loop != nullptr && loop->body.size() == 1 ? loop->body[0].as<kir::If>() : nullptr;
-  if (branch == nullptr || !branch->body.empty() ||
-      std::ranges::any_of(branch->guard,
-                          [&](const Condition& each) { return each.slack.contains(loop->index); }))
-    return;
-  kir::If lifted{std::move(branch->guard)};
-  loop->body = kir::Body(std::move(branch->otherwise));
-  lifted.otherwise.push_back(stmt);
-  stmt.node = std::move(lifted);
-}
-
-void rejoinSides(kir::Body& body) {
-  kir::Body result;
-  for (kir::Stmt& stmt : body) {
-    liftElseOutOfLoop(stmt);
-    auto* branch = stmt.as<kir::If>();
-    auto* previous = result.empty() ? nullptr : result.back().as<kir::If>();
-    if (branch == nullptr || previous == nullptr || branch->guard != previous->guard ||
-        (!branch->body.empty() && !previous->otherwise.empty())) {
-      result.push_back(std::move(stmt));
-      continue;
-    }
-    std::ranges::move(branch->body, std::back_inserter(previous->body));
-    std::ranges::move(branch->otherwise, std::back_inserter(previous->otherwise));
-    result.back().end_position = stmt.end_position;
-  }
-  body = std::move(result);
-}
-
 void mergeNeighbours(kir::Body& body) {
   kir::Body result;
   for (kir::Stmt& stmt : body) {
@@ -139,10 +107,6 @@ int64_t markUnrolled(const kir::Kernel& kernel, kir::Body& body,
 }
 
 }  // namespace
-
-void rejoinBranches(kir::Kernel& kernel, PassContext& /*context*/) {
-  kir::forEachBody(kernel.body, rejoinSides);
-}
 
 void tidy(kir::Kernel& kernel, PassContext& /*context*/) {
   kir::forEachBody(kernel.body, [](kir::Body& body) {

@@ -8,8 +8,4 @@ namespace fusewright {
 
 void tidy(kir::Kernel& kernel, PassContext& context);
 
-// Barrier placement leaves one statement under each guard. This puts the two sides of a branch
-// together again, and keeps positions.
-void rejoinBranches(kir::Kernel& kernel, PassContext& context);
-
 }  // namespace fusewright
