@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "codegen/assignment.h"
+#include "codegen/comments.h"
 #include "codegen/tiles.h"
 
 namespace fusewright {

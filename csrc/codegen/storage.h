@@ -51,9 +51,4 @@ class Storage {
   std::vector<size_t> scope_starts_;
 };
 
-// A comment that holds the buffer's label, or nothing if it has none.
-std::string labelComment(const kir::Buffer& buffer);
-// Printable ASCII that can neither end a comment nor continue it onto the next line.
-std::string escapeForComment(std::string_view text);
-
 }  // namespace fusewright::codegen
