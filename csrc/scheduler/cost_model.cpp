@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "scheduler/product_schedules.h"
+#include "scheduler/row_passes.h"
 #include "scheduler/traffic.h"
 
 namespace fusewright {

@@ -10,7 +10,7 @@
 #include "scheduler/emitted_node.h"
 #include "scheduler/emitted_product.h"
 #include "scheduler/recipes.h"
-#include "scheduler/traffic.h"
+#include "scheduler/row_passes.h"
 
 namespace fusewright {
 namespace {

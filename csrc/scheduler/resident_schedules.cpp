@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "scheduler/row_passes.h"
 
 namespace fusewright {
 namespace {

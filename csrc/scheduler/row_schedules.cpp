@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/arithmetic.h"
+#include "scheduler/row_passes.h"
 #include "scheduler/vectors.h"
 
 namespace fusewright {

@@ -45,4 +45,11 @@ int instructionsFor(const Operation& operation) {
   }
 }
 
+int instructionsFor(const Segment::Node& node) {
+  using Kind = Segment::Node::Kind;
+  if (node.kind == Kind::Apply || node.kind == Kind::Reduce)
+    return instructionsFor(*node.operation);
+  return node.kind == Kind::Scalar || node.kind == Kind::Result ? 0 : 1;
+}
+
 }  // namespace fusewright

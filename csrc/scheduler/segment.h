@@ -67,5 +67,6 @@ bool variesInRow(const Segment& segment, const Segment::Node& node);
 
 // Instructions that an operation costs for one element, roughly.
 int instructionsFor(const Operation& operation);
+int instructionsFor(const Segment::Node& node);
 
 }  // namespace fusewright

@@ -1,25 +1,8 @@
 #include "scheduler/traffic.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace fusewright {
-namespace {
-
-using Node = Segment::Node;
-
-// Recomputing more than this for each element would cost more than the bytes that it saves.
-constexpr int kMostRecomputedInstructions = 12;
-
-uint64_t bit(int pass) { return uint64_t{1} << std::min(pass, 63); }
-
-}  // namespace
-
-int instructionsFor(const Node& node) {
-  if (node.kind == Node::Kind::Apply || node.kind == Node::Kind::Reduce)
-    return instructionsFor(*node.operation);
-  return node.kind == Node::Kind::Scalar || node.kind == Node::Kind::Result ? 0 : 1;
-}
 
 std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment) {
   const Shape extents = evaluate(segment.extents, situation.bindings());
@@ -35,8 +18,8 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
     streams.push_back(std::move(stream));
   };
   for (Segment::NodeId id = 0; id < segment.nodes.size(); ++id) {
-    const Node& node = segment.nodes[id];
-    if (node.kind != Node::Kind::Load || node.per_column || node.is_factor) continue;
+    const Segment::Node& node = segment.nodes[id];
+    if (node.kind != Segment::Node::Kind::Load || node.per_column || node.is_factor) continue;
     Bindings at{{gatheredIndex(), 0}};
     for (const Expr& symbol : symbolsOf(node.address))
       at[symbol] = symbol.varies() ? 0 : situation.valueOf(symbol);
@@ -68,91 +51,6 @@ bool isCommon(const Segment& segment, const Stream& stream) {
   for (size_t axis = 0; axis < segment.reduced.size(); ++axis)
     is_common &= segment.reduced[axis] || stream.strides[axis] == 0;
   return is_common;
-}
-
-std::vector<int> firstPasses(const Segment& segment, const std::vector<bool>& delayed) {
-  std::vector<int> passes(segment.nodes.size());
-  for (size_t id = 0; id < passes.size(); ++id) {
-    for (const Segment::NodeId operand : segment.nodes[id].operands)
-      passes[id] = std::max(passes[id], passes[operand]);
-    if (segment.nodes[id].kind == Node::Kind::Reduce || (!delayed.empty() && delayed[id]))
-      ++passes[id];
-  }
-  return passes;
-}
-
-std::vector<uint64_t> passesComputing(const Segment& segment, const std::vector<bool>& kept) {
-  const std::vector<int> first = firstPasses(segment);
-  std::vector<uint64_t> passes(segment.nodes.size());
-  for (const Segment::Store& store : segment.stores) passes[store.value] |= bit(first[store.value]);
-  for (size_t id = passes.size(); id-- > 0;) {
-    const Node& node = segment.nodes[id];
-    if (node.kind == Node::Kind::Reduce) {
-      passes[id] = bit(first[id] - 1);
-    } else if (!node.per_element || (!kept.empty() && kept[id])) {
-      passes[id] = bit(first[id]);
-    }
-    for (const Segment::NodeId operand : node.operands) passes[operand] |= passes[id];
-  }
-  return passes;
-}
-
-std::vector<bool> computedForLaterPasses(const Segment& segment) {
-  const std::vector<int> first = firstPasses(segment);
-  const std::vector<uint64_t> passes = passesComputing(segment, {});
-  std::vector<bool> kept(segment.nodes.size());
-  for (size_t id = 0; id < kept.size(); ++id) {
-    for (const Segment::NodeId operand : segment.nodes[id].operands) {
-      const Node& node = segment.nodes[operand];
-      kept[operand] =
-          kept[operand] ||
-          (segment.nodes[id].per_element && first[id] > first[operand] && node.per_element &&
-           node.kind == Node::Kind::Apply && std::popcount(passes[operand]) > 1);
-    }
-  }
-  return kept;
-}
-
-std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& streams) {
-  const size_t count = segment.nodes.size();
-  // For each node, the bytes to keep and the instructions to spend, if it is to be recomputed.
-  std::vector<int> bytes(count);
-  std::vector<int> instructions(count);
-  std::vector<bool> keep_itself(count);
-  for (size_t id = 0; id < count; ++id) {
-    const Node& node = segment.nodes[id];
-    if (!node.per_element) continue;
-    instructions[id] = instructionsFor(node);
-    if (node.kind == Node::Kind::Load) {
-      keep_itself[id] = !isCommon(segment, *std::ranges::find(streams, id, &Stream::load));
-    } else {
-      for (size_t i = 0; i < node.operands.size(); ++i) {
-        if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;
-        bytes[id] += bytes[node.operands[i]];
-        instructions[id] += instructions[node.operands[i]];
-      }
-      keep_itself[id] = bytes[id] > sizeOf(node.dtype) ||
-                        instructions[id] > kMostRecomputedInstructions ||
-                        (bytes[id] == sizeOf(node.dtype) && instructions[id] > 1);
-    }
-    if (keep_itself[id]) {
-      bytes[id] = sizeOf(node.dtype);
-      instructions[id] = 0;
-    }
-  }
-  // Consumers first, so that keeping a node releases those that it was computed from.
-  const std::vector<int> first = firstPasses(segment);
-  std::vector<bool> kept(count);
-  std::vector<uint64_t> passes(count);
-  for (const Segment::Store& store : segment.stores) passes[store.value] |= bit(first[store.value]);
-  for (size_t id = count; id-- > 0;) {
-    const Node& node = segment.nodes[id];
-    kept[id] = keep_itself[id] && std::popcount(passes[id]) > 1;
-    if (node.kind == Node::Kind::Reduce) passes[id] = bit(first[id] - 1);
-    if (kept[id]) passes[id] = bit(first[id]);
-    for (const Segment::NodeId operand : node.operands) passes[operand] |= passes[id];
-  }
-  return kept;
 }
 
 }  // namespace fusewright
