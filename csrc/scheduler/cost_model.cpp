@@ -13,7 +13,6 @@ namespace fusewright {
 namespace {
 
 // Times are in microseconds, and rates are for one SM.
-constexpr double kLaunch = 1.8;
 constexpr double kGridBarrier = 3;
 constexpr double kMemoryLatency = 0.7;
 constexpr double kInstructionRate = 190'000;
@@ -23,7 +22,6 @@ constexpr double kCacheBytesPerSm = 150'000;
 constexpr double kCachedShare = 0.4;
 constexpr int64_t kSectorBytes = 32;
 constexpr double kScatteredCost = 4;
-constexpr double kThreadsForFullIssue = 384;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -140,7 +138,7 @@ double estimateTime(const Situation& situation, const Segment& segment, const Sc
   const double barriers = is_resident ? kGridBarrier + work.column_sums * kMemoryLatency
                           : schedule.hasGridBarrier() ? kGridBarrier * (work.meetings + 1)
                                                       : 0;
-  return kLaunch + barriers + std::max(memory, compute) + unhidden;
+  return kLaunchMicroseconds + barriers + std::max(memory, compute) + unhidden;
 }
 
 }  // namespace fusewright

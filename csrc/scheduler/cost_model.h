@@ -5,6 +5,10 @@
 
 namespace fusewright {
 
+inline constexpr double kLaunchMicroseconds = 1.8;
+// An SM with fewer threads issues fewer instructions.
+inline constexpr double kThreadsForFullIssue = 384;
+
 // What a block takes of an SM.
 struct Footprint {
   int64_t shared_bytes = 0;

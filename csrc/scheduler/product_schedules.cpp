@@ -118,7 +118,7 @@ std::vector<MatmulTiles> tilesFor(const Target& target) {
 
 }  // namespace
 
-const Segment::Node* productOf(const Segment& segment) {
+const Segment::Node* productIn(const Segment& segment) {
   const auto found =
       std::ranges::find(segment.nodes, Segment::Node::Kind::Product, &Segment::Node::kind);
   return found == segment.nodes.end() ? nullptr : &*found;
@@ -126,7 +126,7 @@ const Segment::Node* productOf(const Segment& segment) {
 
 std::vector<Candidate> scheduleProduct(const Situation& situation, const Segment& segment,
                                        const Target& target) {
-  const Segment::Node& product = *productOf(segment);
+  const Segment::Node& product = *productIn(segment);
   const Segment::Node& a = segment.nodes[product.operands[0]];
   const Segment::Node& b = segment.nodes[product.operands[1]];
   std::optional<Schedule> base = withAxes(segment, a, b);
@@ -165,14 +165,13 @@ std::vector<Candidate> scheduleProduct(const Situation& situation, const Segment
 
 double estimateProductTime(const Situation& situation, const Segment& segment,
                            const Schedule& schedule, int64_t shared_bytes, const Target& target) {
-  constexpr double kLaunch = 1.8;
   constexpr double kFillAndDrain = 2.5;       // of a block's pipeline
   constexpr double kRowReduction = 0.12;      // a warp takes its rows in turn
   constexpr double kCacheBytesAnSm = 62'000;  // a microsecond
   const MatmulTiles& tiles = schedule.tiles;
   const ProductSizes sizes = sizesOfProduct(situation, segment, schedule);
   const auto real = [](int64_t value) { return static_cast<double>(value); };
-  const double depth = real(roundUp(situation.valueOf(productOf(segment)->depth), tiles.k));
+  const double depth = real(roundUp(situation.valueOf(productIn(segment)->depth), tiles.k));
   const double blocks = real(sizes.batches) * real(ceilDiv(sizes.rows, tiles.m)) *
                         real(ceilDiv(sizes.columns, tiles.n));
   const double on_sm = std::max(std::ceil(blocks / real(target.sm_count)), 1.0);
@@ -204,16 +203,16 @@ double estimateProductTime(const Situation& situation, const Segment& segment,
   for (const Stream& stream : streamsOf(situation, segment)) {
     const bool is_provisional =
         stream.store && segment.stores.size() > 1 &&
-        &segment.nodes[segment.stores[*stream.store].value] == productOf(segment);
+        &segment.nodes[segment.stores[*stream.store].value] == productIn(segment);
     bytes += is_provisional ? 0 : real(stream.bytes);
   }
   const double issue = instructions * real(tiles.m * tiles.n) * bytesPerInstruction(target) *
                        real(target.sm_count) / target.bytes_per_microsecond;
   // A block's epilogue has few warps, but hides behind its neighbours' main loops.
-  const double epilogue = issue * std::max(1.0, 384 / real(threads)) +
+  const double epilogue = issue * std::max(1.0, kThreadsForFullIssue / real(threads)) +
                           kRowReduction * reductions * real(tiles.m * kWarpSize) / real(threads);
   const double alone = kFillAndDrain + main_loop + epilogue;
-  return kLaunch +
+  return kLaunchMicroseconds +
          std::max({bytes / target.bytes_per_microsecond, on_sm * std::max(main_loop, issue),
                    std::ceil(on_sm / resident) * alone});
 }

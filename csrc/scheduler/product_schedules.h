@@ -6,7 +6,7 @@
 namespace fusewright {
 
 // Null if it has none.
-const Segment::Node* productOf(const Segment& segment);
+const Segment::Node* productIn(const Segment& segment);
 
 // The fastest first, by the estimate; the last fits any GPU and any layout. Empty if the segment
 // reduces anything but rows that one tile spans.

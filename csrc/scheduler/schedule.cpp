@@ -67,7 +67,7 @@ std::string toString(const Schedule& schedule) {
 
 std::vector<Candidate> candidateSchedules(const Situation& situation, const Segment& segment,
                                           const Target& target) {
-  if (productOf(segment) != nullptr) return scheduleProduct(situation, segment, target);
+  if (productIn(segment) != nullptr) return scheduleProduct(situation, segment, target);
   const Survey survey(situation, segment, target);
   if (!survey.hasRows()) return {schedulePointwise(situation, survey)};
   if (survey.base.rung != Schedule::Rung::Resident) return ladderFor(situation, survey);
