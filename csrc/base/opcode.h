@@ -1,4 +1,4 @@
-// Pointwise operations. The table itself is opcodes.inc.
+// Pointwise operations, whose table is opcodes.inc, and the combiners of reductions.
 #pragma once
 
 #include <cstdint>

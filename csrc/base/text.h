@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/data_type.h"
+#include "base/data_type.h"  // Number is a std::variant, so its toString must come first
 
 namespace fusewright {
 

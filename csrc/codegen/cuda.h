@@ -16,8 +16,7 @@ struct CudaParameter {
     Symbol,       // the value of the launch-time expression `symbol`, as a `dtype`
     GridBarrier,  // the address of a zeroed 32-bit word
     TensorMap,    // number `id` of the kernel's, encoded by the driver
-    Fault,  // the address of a zeroed word, where a Lookup that fails leaves its fault's number
-            // plus one
+    Fault,        // the address of a zeroed word, for 1 + the number of a Lookup's fault
   };
 
   Kind kind;

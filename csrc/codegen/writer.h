@@ -34,7 +34,7 @@ class Writer {
     lines_.push_back({std::string(text.starts_with('#') ? 0 : 2 * depth_, ' ') + text, position});
   }
   void open(const std::string& heading) {
-    line(heading.empty() ? "{" : heading + " {");
+    line(heading + " {");
     ++depth_;
   }
   void otherwise() {

@@ -9,6 +9,15 @@
 namespace fusewright {
 namespace {
 
+// Folding may go this deep; passes recurse through it.
+constexpr int kMaxFoldDepth = 600;
+
+void checkFoldDepth(const TensorView* tensor, int depth) {
+  if (depth < kMaxFoldDepth) return;
+  throw ScheduleError(str(describe(tensor), ": more than ", kMaxFoldDepth,
+                          " folded tensors follow one another; inline some instead"));
+}
+
 class ReadCollector {
  public:
   void visit(const Operation& operation, const std::vector<Expr>& at, int depth) {
@@ -38,12 +47,6 @@ class ReadCollector {
 };
 
 }  // namespace
-
-void checkFoldDepth(const TensorView* tensor, int depth) {
-  if (depth < kMaxFoldDepth) return;
-  throw ScheduleError(str(describe(tensor), ": more than ", kMaxFoldDepth,
-                          " folded tensors follow one another; inline some instead"));
-}
 
 std::vector<Expr> ownCoordinates(const Operation& operation) {
   std::vector<Expr> coordinates;

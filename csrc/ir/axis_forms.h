@@ -22,9 +22,6 @@ struct Read {
 std::vector<Read> readsOf(const Operation& reader);
 // coordinate(i) for each root axis, or 0 for a broadcast one.
 std::vector<Expr> ownCoordinates(const Operation& operation);
-// Folding may go this deep; passes recurse through it.
-inline constexpr int kMaxFoldDepth = 600;
-void checkFoldDepth(const TensorView* tensor, int depth);
 
 // Broadcast axes that take a reader's extent, because they are merged into a loop shared with it.
 using Widths = std::unordered_map<const IterDomain*, Expr>;

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <queue>
 
-#include "base/error.h"
 #include "ir/fusion.h"
 #include "ir/replay.h"
 

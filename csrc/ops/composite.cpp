@@ -1,6 +1,5 @@
 #include "ops/composite.h"
 
-#include <cmath>
 #include <numbers>
 #include <numeric>
 

@@ -6,7 +6,7 @@
 #include <system_error>
 
 #include "base/dump.h"
-#include "base/error.h"
+#include "base/text.h"
 #include "kernel_ir/printer.h"
 #include "report/escape.h"
 #include "report/plan_html.h"

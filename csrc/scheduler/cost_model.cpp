@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "base/arithmetic.h"
 #include "scheduler/product_schedules.h"
 #include "scheduler/row_passes.h"
 #include "scheduler/traffic.h"

@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 
-#include "base/error.h"
 #include "ops/define.h"
 #include "scheduler/emitted_interface.h"
 #include "scheduler/emitted_node.h"

@@ -1,7 +1,5 @@
 #include "scheduler/one_pass.h"
 
-#include <algorithm>
-#include <optional>
 #include <unordered_map>
 
 namespace fusewright {

@@ -1,10 +1,11 @@
 #include "scheduler/recipes.h"
-#include "ops/movement.h"
-#include "scheduler/loops.h"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
+
+#include "ops/movement.h"
+#include "scheduler/loops.h"
 
 namespace fusewright {
 namespace {

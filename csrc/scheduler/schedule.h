@@ -56,7 +56,7 @@ struct Schedule {
   // Resident: the blocks, passed at run time; the rows on their way into shared memory; and how the
   // blocks' partial sums are added up at the end.
   int64_t resident_blocks = 0;
-  int64_t stages = 0;
+  int64_t stages = 0;      // a Product's too
   bool holds_row = false;  // in registers, beside the weights; otherwise each pass loads both again
   int64_t columns_per_block = 0;
   int64_t partials_in_flight = 0;

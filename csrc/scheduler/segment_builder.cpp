@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_set>
 #include <utility>
 
-#include "base/error.h"
 #include "ops/define.h"
 #include "ops/matmul.h"
 #include "symbolic/facts.h"

@@ -26,7 +26,7 @@ Condition multipleOf(const Expr& a, const Expr& divisor);
 // The condition as a person would write it, with no negative term on either side.
 struct Comparison {
   Expr left;
-  const char* relation;  // "<", "<=", ">", ">=" or "=="
+  const char* relation;  // "<", ">=" or "=="
   Expr right;
 };
 Comparison asComparison(const Condition& condition);

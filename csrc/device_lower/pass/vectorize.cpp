@@ -1,7 +1,6 @@
 #include "device_lower/pass/vectorize.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/error.h"
 #include "device_lower/analysis/lanes.h"
