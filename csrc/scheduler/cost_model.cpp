@@ -47,7 +47,7 @@ Work workOf(const Situation& situation, const Segment& segment, const Schedule& 
   const std::vector<uint64_t> passes =
       passesComputing(segment, keeps ? schedule.on_chip : std::vector<bool>{});
   Work work;
-  for (const Stream& stream : streamsOf(situation, segment)) {
+  for (const MemoryStream& stream : streamsOf(situation, segment)) {
     // Neighbouring threads that are far apart in memory use a part of each sector.
     const bool is_scattered =
         stream.per_element &&

@@ -10,7 +10,7 @@ namespace fusewright {
 namespace {
 
 // The run of axes along which `stream` is packed, innermost last, short of those in `taken`.
-std::vector<size_t> packedRun(const Survey& survey, const Stream& stream,
+std::vector<size_t> packedRun(const Survey& survey, const MemoryStream& stream,
                               const std::vector<size_t>& taken, int64_t& length) {
   std::vector<size_t> run;
   length = 1;
@@ -36,7 +36,7 @@ std::optional<Schedule> throughTiles(const Survey& survey) {
   std::vector<size_t> along_loads;
   std::vector<bool> tiled(survey.segment.nodes.size());
   int widest = 2;
-  for (const Stream& stream : survey.streams) {
+  for (const MemoryStream& stream : survey.streams) {
     if (!stream.load || std::abs(stream.strides[store_inner]) <= 1 ||
         !survey.segment.nodes[*stream.load].operands.empty())
       continue;
@@ -64,7 +64,7 @@ std::optional<Schedule> throughTiles(const Survey& survey) {
   schedule.tile = kTileRowBytes / widest;
   schedule.vector = kMaxVectorBytes / widest;
   bool is_aligned = packs(survey.dominant(), survey.extents, along_stores, schedule.vector);
-  for (const Stream& stream : survey.streams)
+  for (const MemoryStream& stream : survey.streams)
     is_aligned &= !stream.load || !tiled[*stream.load] ||
                   packs(stream, survey.extents, along_loads, schedule.vector);
   if (!is_aligned || survey.instructions * schedule.vector > kMostUnrolledInstructions) {
@@ -106,7 +106,7 @@ std::optional<Candidate> rowByRow(const Situation& situation, const Survey& surv
   const Survey rows(situation, *rewritten, survey.target);
   // Where vectors would straddle the rows, each lane would have to find its own.
   const bool straddles =
-      rows.base.anchor && std::ranges::any_of(survey.streams, [&](const Stream& each) {
+      rows.base.anchor && std::ranges::any_of(survey.streams, [&](const MemoryStream& each) {
         return each.strides != survey.dominant().strides;
       });
   if (rows.base.kind != Schedule::Kind::Inner ||

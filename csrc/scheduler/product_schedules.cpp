@@ -200,7 +200,7 @@ double estimateProductTime(const Situation& situation, const Segment& segment,
   instructions += reductions * 320 / real(tiles.n);
   double bytes = 2 * real(sizes.batches) * real(sizes.rows + sizes.columns) * depth;
   // The product's own result stays on the list of stores only while nothing else is on it.
-  for (const Stream& stream : streamsOf(situation, segment)) {
+  for (const MemoryStream& stream : streamsOf(situation, segment)) {
     const bool is_provisional =
         stream.store && segment.stores.size() > 1 &&
         &segment.nodes[segment.stores[*stream.store].value] == productIn(segment);

@@ -32,7 +32,7 @@ std::vector<Schedule> withPipelines(const Survey& survey, const Schedule& direct
   constexpr int64_t kMostStages = 6;
   Schedule schedule = direct;
   int64_t step_bytes = 0;
-  for (const Stream& stream : survey.streams) {
+  for (const MemoryStream& stream : survey.streams) {
     if (!stream.load || stream.is_gather || !stream.per_element ||
         isCommon(survey.segment, stream) || schedule.is_uniform[*stream.load])
       continue;

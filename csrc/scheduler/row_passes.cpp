@@ -58,7 +58,7 @@ std::vector<bool> computedForLaterPasses(const Segment& segment) {
   return kept;
 }
 
-std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& streams) {
+std::vector<bool> chooseKept(const Segment& segment, const std::vector<MemoryStream>& streams) {
   const size_t count = segment.nodes.size();
   // For each node, the bytes to keep and the instructions to spend, if it is to be recomputed.
   std::vector<int> bytes(count);
@@ -69,7 +69,7 @@ std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& 
     if (!node.per_element) continue;
     instructions[id] = instructionsFor(node);
     if (node.kind == Node::Kind::Load) {
-      keep_itself[id] = !isCommon(segment, *std::ranges::find(streams, id, &Stream::load));
+      keep_itself[id] = !isCommon(segment, *std::ranges::find(streams, id, &MemoryStream::load));
     } else {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         if (i > 0 && node.operands[i] == node.operands[i - 1]) continue;

@@ -16,7 +16,7 @@ std::vector<uint64_t> passesComputing(const Segment& segment, const std::vector<
 
 // By node, whether to keep it across passes: few bytes, from which the rest is cheap to recompute.
 // What all rows have in common, such as a weight, is left to the cache.
-std::vector<bool> chooseKept(const Segment& segment, const std::vector<Stream>& streams);
+std::vector<bool> chooseKept(const Segment& segment, const std::vector<MemoryStream>& streams);
 
 // By node, whether to keep it so that nothing is computed twice.
 std::vector<bool> computedForLaterPasses(const Segment& segment);

@@ -168,7 +168,7 @@ std::optional<Schedule> scheduleInSharedMemory(const Survey& survey) {
 
   // Fewer threads have less to combine, but those that fetch or realign as they go need company.
   const bool fetches = schedule.anchor || !copiesAll(survey, schedule) ||
-                       std::ranges::any_of(survey.streams, [&](const Stream& each) {
+                       std::ranges::any_of(survey.streams, [&](const MemoryStream& each) {
                          return each.load && each.per_element && !schedule.on_chip[*each.load] &&
                                 !schedule.is_uniform[*each.load];
                        });
@@ -187,7 +187,7 @@ std::optional<Schedule> scheduleInSharedMemory(const Survey& survey) {
 
 bool copiesAll(const Survey& survey, const Schedule& schedule) {
   return std::ranges::count(schedule.on_chip, true) ==
-         std::ranges::count_if(survey.streams, [&](const Stream& each) {
+         std::ranges::count_if(survey.streams, [&](const MemoryStream& each) {
            return each.load && !each.is_gather && schedule.on_chip[*each.load];
          });
 }

@@ -51,7 +51,7 @@ struct Schedule {
   bool is_cluster = false;
 
   // Inner, where rows start anywhere within a vector: the load or the store that vectors align to.
-  std::optional<Stream> anchor;
+  std::optional<MemoryStream> anchor;
 
   // Resident: the blocks, passed at run time; the rows on their way into shared memory; and how the
   // blocks' partial sums are added up at the end.

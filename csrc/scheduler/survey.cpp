@@ -44,8 +44,8 @@ Survey::Survey(const Situation& situation, const Segment& segment, const Target&
 
 bool Survey::hasRows() const { return std::ranges::count(segment.reduced, true) > 0; }
 
-const Stream& Survey::dominant() const {
-  return *std::ranges::max_element(streams, {}, [&](const Stream& stream) {
+const MemoryStream& Survey::dominant() const {
+  return *std::ranges::max_element(streams, {}, [&](const MemoryStream& stream) {
     const auto axes = std::ssize(stream.strides) - std::ranges::count(stream.strides, 0);
     return std::tuple(hasRows() ? stream.per_element : !stream.load, axes, stream.element_bytes,
                       stream.load.has_value());
@@ -55,7 +55,7 @@ const Stream& Survey::dominant() const {
 int64_t Survey::unrollFor(int64_t bytes, const Schedule& schedule) const {
   constexpr int64_t kMostVectors = 8;
   int64_t per_vector = 0;
-  for (const Stream& stream : streams) {
+  for (const MemoryStream& stream : streams) {
     if (stream.load && (stream.per_element || !hasRows()) &&
         std::ranges::count(stream.strides, 0) == 0)
       per_vector += stream.element_bytes * schedule.vector;

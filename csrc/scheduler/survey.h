@@ -21,7 +21,7 @@ struct Survey {
   bool hasRows() const;
   // The stream that decides the order of the loops. Pointwise kernels follow their stores, since a
   // scattered load costs less than a scattered store.
-  const Stream& dominant() const;
+  const MemoryStream& dominant() const;
   // Enough of the schedule's vectors for about `bytes` of loads in flight in each thread.
   int64_t unrollFor(int64_t bytes, const Schedule& schedule) const;
   int64_t vectorsInRow(const Schedule& schedule) const;
@@ -31,7 +31,7 @@ struct Survey {
   const Segment& segment;
   const Target& target;
   Shape extents;
-  std::vector<Stream> streams;
+  std::vector<MemoryStream> streams;
   int64_t rows = 1;
   int64_t width = 1;
   int64_t instructions = 1;  // for one element

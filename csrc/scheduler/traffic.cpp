@@ -4,10 +4,10 @@
 
 namespace fusewright {
 
-std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment) {
+std::vector<MemoryStream> streamsOf(const Situation& situation, const Segment& segment) {
   const Shape extents = evaluate(segment.extents, situation.bindings());
-  std::vector<Stream> streams;
-  const auto add = [&](Stream stream, const TensorView* tensor, const auto& isUsed) {
+  std::vector<MemoryStream> streams;
+  const auto add = [&](MemoryStream stream, const TensorView* tensor, const auto& isUsed) {
     stream.element_bytes = sizeOf(tensor->dtype());
     stream.start = situation.misalignmentOf(tensor) + stream.start * stream.element_bytes;
     double bytes = stream.element_bytes;
@@ -23,7 +23,8 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
     Bindings at{{gatheredIndex(), 0}};
     for (const Expr& symbol : symbolsOf(node.address))
       at[symbol] = symbol.varies() ? 0 : situation.valueOf(symbol);
-    Stream stream{.load = id, .start = evaluate(node.address, at), .per_element = node.per_element};
+    MemoryStream stream{
+        .load = id, .start = evaluate(node.address, at), .per_element = node.per_element};
     for (size_t axis = 0; axis < extents.size(); ++axis) {
       at[coordinate(axis)] = 1;
       stream.strides.push_back(evaluate(node.address, at) - stream.start);
@@ -46,7 +47,7 @@ std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment
   return streams;
 }
 
-bool isCommon(const Segment& segment, const Stream& stream) {
+bool isCommon(const Segment& segment, const MemoryStream& stream) {
   bool is_common = !stream.is_gather && std::ranges::count(segment.reduced, false) > 0;
   for (size_t axis = 0; axis < segment.reduced.size(); ++axis)
     is_common &= segment.reduced[axis] || stream.strides[axis] == 0;

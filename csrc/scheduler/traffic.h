@@ -9,7 +9,7 @@
 namespace fusewright {
 
 // One load or store, for the sizes at hand.
-struct Stream {
+struct MemoryStream {
   std::optional<Segment::NodeId> load;
   Shape strides;  // by axis, near the origin
   int64_t start;  // in bytes, modulo 16 at least
@@ -20,9 +20,9 @@ struct Stream {
   bool is_gather = false;
 };
 // Those that follow a reduction across the rows are too small to count.
-std::vector<Stream> streamsOf(const Situation& situation, const Segment& segment);
+std::vector<MemoryStream> streamsOf(const Situation& situation, const Segment& segment);
 
 // Whether all rows load the same elements, as they do a weight.
-bool isCommon(const Segment& segment, const Stream& stream);
+bool isCommon(const Segment& segment, const MemoryStream& stream);
 
 }  // namespace fusewright

@@ -15,7 +15,7 @@ struct Run {
   bool is_aligned = true;
 };
 
-Run runOf(const Stream& stream, const Shape& extents, const std::vector<size_t>& axes,
+Run runOf(const MemoryStream& stream, const Shape& extents, const std::vector<size_t>& axes,
           int64_t width) {
   Run run;
   std::vector<bool> in_run(extents.size());
@@ -33,7 +33,7 @@ Run runOf(const Stream& stream, const Shape& extents, const std::vector<size_t>&
 }
 
 // A load that is not aligned can still be made of two vectors that are.
-bool suits(const Stream& stream, const Run& run, int64_t width, bool may_end_in_part) {
+bool suits(const MemoryStream& stream, const Run& run, int64_t width, bool may_end_in_part) {
   const bool realigns =
       stream.load && !stream.is_gather && width * stream.element_bytes >= kMaxVectorBytes;
   return (run.length % width == 0 || (run.spans_all && may_end_in_part && !stream.is_gather)) &&
@@ -42,13 +42,13 @@ bool suits(const Stream& stream, const Run& run, int64_t width, bool may_end_in_
 
 }  // namespace
 
-bool packs(const Stream& stream, const Shape& extents, const std::vector<size_t>& axes,
+bool packs(const MemoryStream& stream, const Shape& extents, const std::vector<size_t>& axes,
            int64_t width) {
   const Run run = runOf(stream, extents, axes, width);
   return run.length % width == 0 && run.is_aligned;
 }
 
-void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int64_t most,
+void chooseVector(const std::vector<MemoryStream>& streams, const Shape& extents, int64_t most,
                   Schedule& schedule) {
   const bool is_inner = schedule.kind == Schedule::Kind::Inner;
   const auto split = schedule.order.begin() + static_cast<ptrdiff_t>(schedule.row_rank);
@@ -56,10 +56,10 @@ void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int6
                                             : std::vector(schedule.order.begin(), split);
   if (axes.empty()) return;
 
-  std::vector<const Stream*> moving;
+  std::vector<const MemoryStream*> moving;
   int narrowest = sizeof(int64_t);
   int widest = 1;
-  for (const Stream& stream : streams) {
+  for (const MemoryStream& stream : streams) {
     if (stream.strides[axes.back()] == 0 && !stream.is_gather) {
       if (stream.load) schedule.is_uniform[*stream.load] = true;
     } else if (stream.per_element || schedule.kind == Schedule::Kind::Pointwise) {
@@ -75,7 +75,7 @@ void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int6
   const int64_t full = std::min({kMaxVectorBytes / narrowest, 2 * kMaxVectorBytes / widest, most});
 
   // Only loads can be realigned, so the vectors follow a store if there is one.
-  const auto anchor = std::ranges::max_element(moving, {}, [](const Stream* each) {
+  const auto anchor = std::ranges::max_element(moving, {}, [](const MemoryStream* each) {
     return std::pair(each->store.has_value(), each->bytes);
   });
   if (is_inner && schedule.rung != Schedule::Rung::Resident && anchor != moving.end() &&
@@ -94,7 +94,7 @@ void chooseVector(const std::vector<Stream>& streams, const Shape& extents, int6
     const std::vector<size_t> relied_on(axes.begin() + (width < full && axes.size() > 1 ? 1 : 0),
                                         axes.end());
     int64_t balance = 0;
-    for (const Stream* stream : moving) {
+    for (const MemoryStream* stream : moving) {
       balance += (suits(*stream, runOf(*stream, extents, relied_on, width), width,
                         may_end_in_part && width == full)
                       ? 1
