@@ -24,8 +24,6 @@ SUBFOLDERS = {
     "device_lower/front": [],
     "device_lower/pass": ["device_lower/analysis"],
 }
-# Headers in those that later layers may include all the same.
-SHARED = ["device_lower/front/precision.h"]
 
 PUBLIC_HEADER = "fusewright.h"
 CUDA_HEADERS = ("cuda", "nvrtc")
@@ -39,9 +37,7 @@ def _may_include(source, header):
     folder, subfolder = source.parent.as_posix(), header.parent.as_posix()
     if subfolder in (theirs, folder):
         return True
-    if layer != theirs:
-        return header.as_posix() in SHARED
-    return folder == layer or subfolder in SUBFOLDERS[folder]
+    return layer == theirs and (folder == layer or subfolder in SUBFOLDERS[folder])
 
 
 def _problems_of(includes, path, csrc):

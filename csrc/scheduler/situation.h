@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "device_lower/front/precision.h"
 #include "ir/fusion.h"
+#include "ir/precision.h"
 
 namespace fusewright {
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "device_lower/front/precision.h"
 #include "device_lower/front/storage.h"
+#include "ir/precision.h"
 #include "symbolic/facts.h"
 
 namespace fusewright {

@@ -1,4 +1,4 @@
-#include "device_lower/front/precision.h"
+#include "ir/precision.h"
 
 #include <algorithm>
 #include <ranges>
