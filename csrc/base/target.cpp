@@ -36,6 +36,11 @@ Target Target::named(std::string_view name) {
                   })));
 }
 
+// Each quarter of an SM holds whole warps, and hands out registers eight to a thread at a time.
+int64_t registersAllowed(const Target& target, int64_t threads) {
+  return std::min<int64_t>(255, target.registers_per_sm / roundUp(threads, 4 * kWarpSize) / 8 * 8);
+}
+
 Occupancy occupancy(const Target& target, int64_t threads, int64_t registers_per_thread,
                     int64_t shared_bytes) {
   // The hardware hands out whole warps, 8 registers a thread and 128 shared bytes at a time, and

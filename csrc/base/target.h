@@ -38,6 +38,9 @@ struct Target {
   bool operator==(const Target&) const = default;
 };
 
+// The most registers that each thread of a block can have.
+int64_t registersAllowed(const Target& target, int64_t threads);
+
 struct Occupancy {
   int64_t blocks_per_sm = 0;
   std::string limited_by;  // "threads", "blocks", "registers" or "shared memory"

@@ -128,6 +128,14 @@ std::vector<double> Tensor::values() const {
   return result;
 }
 
+int64_t commonBytes(const Tensor& a, const Tensor& b) {
+  const auto first = reinterpret_cast<intptr_t>(a.data());
+  const auto second = reinterpret_cast<intptr_t>(b.data());
+  const int64_t bytes =
+      std::min(first + a.spanBytes(), second + b.spanBytes()) - std::max(first, second);
+  return a.device() == b.device() ? std::max<int64_t>(bytes, 0) : 0;
+}
+
 std::string toString(const Tensor& tensor) { return str(tensor.dtype(), tensor.sizes()); }
 
 }  // namespace fusewright

@@ -65,6 +65,9 @@ class Tensor {
   std::shared_ptr<void> owner_;
 };
 
+// How many bytes lie within the spans of both; 0 on different devices.
+int64_t commonBytes(const Tensor& a, const Tensor& b);
+
 // "float[3, 4]"
 std::string toString(const Tensor& tensor);
 

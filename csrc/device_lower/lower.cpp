@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "base/dump.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "device_lower/front/build_kernel.h"
 #include "device_lower/pass/aliasing.h"

@@ -128,11 +128,7 @@ void Fusion::appendOutput(Output output) {
   if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded ||
       kind == Operation::Kind::Carry || (has_layout && layout->second != output.strides) ||
       ((tensor->isGiven() || kind == Operation::Kind::Stack) && output.updates != nullptr)) {
-    Operation copy{.kind = Operation::Kind::Move,
-                   .name = "set",
-                   .operands = {{tensor, AccessMap::identity(tensor->rank())}},
-                   .domain = Domain(this, tensor->sizes(), {})};
-    tensor = define(std::move(copy), {tensor->dtype()})->outputs[0];
+    tensor = define(copyOf(tensor), {tensor->dtype()})->outputs[0];
   }
   tensor->memory_ = MemoryType::Global;
   tensor->promote_reuse_ = false;

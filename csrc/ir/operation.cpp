@@ -36,6 +36,15 @@ Substitution atCoordinates(const std::vector<Expr>& values) {
   return replacements;
 }
 
+Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
+
+Operation copyOf(TensorView* source) {
+  return {.kind = Operation::Kind::Move,
+          .name = "set",
+          .operands = {whole(source)},
+          .domain = Domain(source->fusion(), source->sizes(), {})};
+}
+
 Fusion& Operation::fusion() const { return *outputs.front()->fusion(); }
 
 bool Operation::isView() const {

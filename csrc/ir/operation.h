@@ -38,6 +38,9 @@ struct Operand {
   Scalar scalar = 0;  // if there is no tensor; an expression may use coordinates
 };
 
+// Each element, at the reader's own coordinates.
+Operand whole(TensorView* tensor);
+
 // The time loop of a recurrence.
 struct Steps {
   Expr index;  // a symbol that no other recurrence of the fusion has
@@ -57,8 +60,7 @@ struct Operation {
     Pointwise,
     // Operand 1, at the position that operand 0 gives; that must be within [0, gather_extent).
     Gather,
-    // `combiner` over the reduced root axes; operand i is cast to output i's compute type. Where
-    // operand 0's map is not valid, the tuple is skipped.
+    // `combiner` over the reduced root axes; operand i is cast to output i's compute type.
     Reduce,
     // Work that the caller does. With `external_id` it is the call, which reads its operands whole
     // and gives a mere token. Its results follow it, each with that token as its operand.
@@ -98,6 +100,9 @@ struct Operation {
   // Its definition, without operands, outputs or schedule.
   Operation withoutGraph() const;
 };
+
+// A plain copy, yet to be defined.
+Operation copyOf(TensorView* source);
 
 std::string toString(const Operation& operation);
 

@@ -107,16 +107,10 @@ void checkOutputs(const Signature& signature, const Arguments& arguments,
              strides);
     if (!output.updates) continue;
     const Tensor& target = arguments[*output.updates].tensor();
-    const auto begin = [](const Tensor& tensor) {
-      return reinterpret_cast<intptr_t>(tensor.data());
-    };
     for (size_t i = 0; i < arguments.size(); ++i) {
       if (i == *output.updates || !arguments[i].isTensor()) continue;
-      const Tensor& other = arguments[i].tensor();
-      const int64_t shared =
-          std::min(begin(target) + target.spanBytes(), begin(other) + other.spanBytes()) -
-          std::max(begin(target), begin(other));
-      FW_CHECK(shared <= 0 || other.device() != target.device(), nameOf(signature, *output.updates),
+      const int64_t shared = commonBytes(target, arguments[i].tensor());
+      FW_CHECK(shared == 0, nameOf(signature, *output.updates),
                " is updated in place, but overlaps ", nameOf(signature, i), " by ", shared,
                " bytes; pass a copy of one of them");
     }

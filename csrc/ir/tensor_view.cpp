@@ -14,6 +14,12 @@ void refuseIf(bool wrong, const TensorView* tensor, const Parts&... message) {
   if (wrong) throw ScheduleError(str(describe(tensor), ": ", message...));
 }
 
+void requireShared(const TensorView* tensor, const char* primitive) {
+  refuseIf(tensor->getMemoryType() != MemoryType::Shared, tensor, primitive,
+           " is for shared memory, but it is in ", tensor->getMemoryType(),
+           " memory; call setMemoryType(MemoryType::Shared) first");
+}
+
 size_t loopPosition(const TensorView* tensor, int64_t position) {
   const int64_t count = tensor->nDims();
   refuseIf(position < -count || position >= count, tensor, "there is no axis ", position,
@@ -31,13 +37,6 @@ IterDomain* freeAxis(const TensorView* tensor, int64_t position, const char* act
            index, ", which is bound to ", axis->getParallelType(),
            "; transform first and bind afterwards");
   return axis;
-}
-
-Operation copyOf(TensorView* source) {
-  return {.kind = Operation::Kind::Move,
-          .name = "set",
-          .operands = {{source, AccessMap::identity(source->rank())}},
-          .domain = Domain(source->fusion(), source->sizes(), {})};
 }
 
 // Gives a new consumer the loops and bindings of its first operand.
@@ -162,8 +161,7 @@ TensorView* TensorView::setMemoryType(MemoryType memory) {
 }
 
 TensorView* TensorView::padStorage(int64_t run, int64_t gap) {
-  refuseIf(memory_ != MemoryType::Shared, this, "padStorage is for shared memory, but it is in ",
-           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  requireShared(this, "padStorage");
   refuseIf(run < 1 || gap < 0, this, "cannot leave ", gap, " elements after every ", run,
            "; use a run of at least 1 and a gap of at least 0");
   padding_ = {run, gap};
@@ -171,9 +169,7 @@ TensorView* TensorView::padStorage(int64_t run, int64_t gap) {
 }
 
 TensorView* TensorView::swizzleStorage(int row_bytes) {
-  refuseIf(memory_ != MemoryType::Shared, this,
-           "swizzleStorage is for shared memory, but it is in ", memory_,
-           " memory; call setMemoryType(MemoryType::Shared) first");
+  requireShared(this, "swizzleStorage");
   refuseIf(row_bytes != 64 && row_bytes != 128, this, "cannot swizzle rows of ", row_bytes,
            " bytes; use 64 or 128");
   swizzle_ = row_bytes;
@@ -181,8 +177,7 @@ TensorView* TensorView::swizzleStorage(int row_bytes) {
 }
 
 TensorView* TensorView::trimStorage() {
-  refuseIf(memory_ != MemoryType::Shared, this, "trimStorage is for shared memory, but it is in ",
-           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  requireShared(this, "trimStorage");
   is_trimmed_ = true;
   return this;
 }
@@ -198,8 +193,7 @@ TensorView* TensorView::circularBuffer(int64_t stages) {
 }
 
 void TensorView::promoteReuse(bool promote) {
-  refuseIf(memory_ != MemoryType::Shared, this, "promoteReuse is for shared memory, but it is in ",
-           memory_, " memory; call setMemoryType(MemoryType::Shared) first");
+  requireShared(this, "promoteReuse");
   promote_reuse_ = promote;
 }
 

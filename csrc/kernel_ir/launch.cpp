@@ -221,8 +221,8 @@ int64_t estimateRegisters(const Kernel& kernel) {
   int64_t peak = 0;
   for (const auto& [position, change] : changes) peak = std::max(peak, live += change);
   // The CUDA compiler spills rather than use more than a block can have.
-  const int64_t threads = roundUp(kernel.threadsPerBlock().asConstant().value_or(1), 4 * kWarpSize);
-  const int64_t most = std::min<int64_t>(255, kernel.target.registers_per_sm / threads / 8 * 8);
+  const int64_t most =
+      registersAllowed(kernel.target, kernel.threadsPerBlock().asConstant().value_or(1));
   return std::min(peak + kForAddressesAndTemporaries, most);
 }
 

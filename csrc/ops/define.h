@@ -11,9 +11,6 @@ namespace fusewright {
 // Throws, naming the operation, if the tensor is null.
 TensorView* nonNull(TensorView* tensor, const char* operation);
 
-// Each element, at the reader's own coordinates.
-inline Operand whole(TensorView* tensor) { return {tensor, AccessMap::identity(tensor->rank())}; }
-
 TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
                        std::vector<Operand> operands, DataType dtype);
 

@@ -134,9 +134,7 @@ TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands) {
 }
 
 TensorView* set(TensorView* x) {
-  nonNull(x, "set");
-  return defineMove(x->fusion(), "set", x->sizes(), {{x, AccessMap::identity(x->rank())}},
-                    x->dtype());
+  return nonNull(x, "set")->fusion()->define(copyOf(x), {x->dtype()})->outputs[0];
 }
 
 TensorView* castOp(DataType dtype, TensorView* x) {

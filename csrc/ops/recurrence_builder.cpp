@@ -1,7 +1,7 @@
 #include "ops/recurrence_builder.h"
 
 #include "base/error.h"
-#include "ops/define.h"
+#include "ops/pointwise.h"
 
 namespace fusewright {
 
@@ -35,9 +35,7 @@ TensorView* RecurrenceBuilder::nextValue(const TensorView* state, TensorView* ne
     fusion_->requireEqual(state->size(axis), next->size(axis),
                           str(what, " must be equal in axis ", axis));
   // States are overwritten one after another, so one that becomes another is copied first.
-  return next->definition()->kind == Operation::Kind::State
-             ? defineMove(fusion_, "set", next->sizes(), {whole(next)}, next->dtype())
-             : next;
+  return next->definition()->kind == Operation::Kind::State ? set(next) : next;
 }
 
 TensorView* RecurrenceBuilder::stack(TensorView* output) const {

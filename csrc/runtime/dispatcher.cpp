@@ -33,11 +33,6 @@ Key keyOf(const Arguments& arguments, const std::vector<bool>& keyed, const Gpu*
   return key;
 }
 
-bool spansMeet(const Tensor& a, const Tensor& b) {
-  return deviceAddress(a.data()) < deviceAddress(b.data()) + b.spanBytes() &&
-         deviceAddress(b.data()) < deviceAddress(a.data()) + a.spanBytes();
-}
-
 // Where the caller's tensors are, and so where the outputs belong.
 int homeOf(const Arguments& arguments, const RunOptions& options) {
   if (options.device) return *options.device;
@@ -106,7 +101,8 @@ bool Dispatcher::mayOverlap(const Arguments& arguments) const {
     if (!output.updates) continue;
     const Argument& updated = arguments[*output.updates];
     for (const Argument& other : arguments) {
-      if (&other != &updated && other.isTensor() && spansMeet(updated.tensor(), other.tensor())) {
+      if (&other != &updated && other.isTensor() &&
+          commonBytes(updated.tensor(), other.tensor()) > 0) {
         return true;
       }
     }

@@ -40,9 +40,8 @@ const Module& KernelStore::moduleFor(const CudaSource& source, const Gpu& gpu, i
   const Module& unlimited = *modules_.at({first, gpu.ordinal, 0});
   if (threads <= unlimited.maxThreads()) return unlimited;
 
-  // The compiler did not know the block's size. Each quarter of an SM holds whole warps, and hands
-  // out registers eight to a thread at a time.
-  const int64_t limit = gpu.target.registers_per_sm / roundUp(threads, 4 * kWarpSize) / 8 * 8;
+  // The compiler did not know the block's size.
+  const int64_t limit = registersAllowed(gpu.target, threads);
   return *(modules_[{first, gpu.ordinal, limit}] = Module::get(*first, gpu, limit));
 }
 

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "base/arithmetic.h"
-#include "base/error.h"
 #include "runtime/slots.h"
 
 namespace fusewright {

@@ -10,7 +10,6 @@
 // An output that is only moved from the inputs has no allowance.
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "ir/fusion.h"

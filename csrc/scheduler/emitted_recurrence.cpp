@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ops/define.h"
+#include "ops/pointwise.h"
 #include "ops/recurrence_builder.h"
 #include "ops/reduction.h"
 #include "scheduler/emitted_node.h"
@@ -46,7 +47,7 @@ class RecurrenceEmitter {
     }
     for (size_t i = 0; i < states_.size(); ++i) {
       if (step_.parts.states[i].last != nullptr)
-        fusion_.addOutput(loops_.elements(copyOf(carries[i])));
+        fusion_.addOutput(loops_.elements(set(carries[i])));
     }
     return std::move(emitted_);
   }
@@ -105,10 +106,6 @@ class RecurrenceEmitter {
       return scalars_.at(i);
     }
     return scalar.asExpr() != nullptr ? Scalar(rename(*scalar.asExpr(), at)) : scalar;
-  }
-
-  TensorView* copyOf(TensorView* tensor) {
-    return defineMove(&fusion_, "set", tensor->sizes(), {whole(tensor)}, tensor->dtype());
   }
 
   // Zero where the operand is not valid.
@@ -247,7 +244,7 @@ class RecurrenceEmitter {
     const std::vector<Expr> sizes = {schedule_.blocks, tile.batch, tile.rows, reduction.depth};
     const auto load = [&](NodeId id) {
       TensorView* tensor = stage(id);
-      if (reduction.loads.at(id).by_depth) loops_.byWarps(tensor = copyOf(tensor), tile);
+      if (reduction.loads.at(id).by_depth) loops_.byWarps(tensor = set(tensor), tile);
       return readTile(tensor, AccessMap::identity(sizes.size()).coordinates);
     };
     std::vector<Operand> values;
@@ -261,7 +258,7 @@ class RecurrenceEmitter {
     loops_.byWarps(first, tile);
     std::vector<TensorView*> totals;
     for (TensorView* total : first->definition()->outputs)
-      loops_.byWarps(totals.emplace_back(copyOf(total)->setMemoryType(MemoryType::Shared)), tile);
+      loops_.byWarps(totals.emplace_back(set(total)->setMemoryType(MemoryType::Shared)), tile);
     return totals;
   }
 
@@ -282,7 +279,7 @@ class RecurrenceEmitter {
                    {schedule_.blocks, schedule_.warps_y, tile.rows, tile.batch, depth});
     TensorView* sums = sum(terms->fold(), {4});
     // The gaps put neighbouring rows, which a warp then reads together, in different banks.
-    TensorView* totals = copyOf(sums)->setMemoryType(MemoryType::Shared)->padStorage(kWarpSize, 4);
+    TensorView* totals = set(sums)->setMemoryType(MemoryType::Shared)->padStorage(kWarpSize, 4);
     for (TensorView* tensor : {sums, totals}) loops_.fragments(tensor);
     return {totals};
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/step_loops.h"
-#include "ops/define.h"
 
 namespace fusewright {
 namespace {

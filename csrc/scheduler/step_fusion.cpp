@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "ops/define.h"
+#include "ops/pointwise.h"
 #include "scheduler/kernel_library.h"
 
 namespace fusewright {
@@ -37,9 +37,7 @@ class StepCopier {
 
     // Copies, so that no value of the body takes an output's layout.
     const auto result = [&](const TensorView* original) {
-      TensorView* value = copies_.at(original);
-      TensorView* copy =
-          defineMove(&fusion_, "set", value->sizes(), {whole(value)}, value->dtype());
+      TensorView* copy = set(copies_.at(original));
       if (outer_.fusion().isCutAfter(original)) fusion_.cutAfter(copy);
       return copy;
     };

@@ -335,19 +335,18 @@ class Evaluator {
   void forEachTuple(const Operation& operation, Visit visit) const {
     const Expr position = resultPosition(operation.domain);
     forEachRun(extentsOf(operation.domain.root()), [&](const Points& points) {
-      const Column valid = validity(operation.operands[0], points);
+      const Column everywhere(points.count(), 1);
       const Column positions = points.valuesOf(position);
       std::vector<Column> components;
       for (size_t i = 0; i < operation.operands.size(); ++i) {
         const DataType type = operation.outputs[i]->dtype();
-        components.push_back(readAs(type, operation.operands[i], points, valid));
+        components.push_back(readAs(type, operation.operands[i], points, everywhere));
         // Values that are equal in their own type must tie.
         if (operation.combiner == Combiner::ArgMax || operation.combiner == Combiner::ArgMin) {
           convert(components.back(), type, computeType(type));
         }
       }
       for (size_t point = 0; point < points.count(); ++point) {
-        if (valid[point] == 0) continue;
         Tuple tuple{};
         for (size_t i = 0; i < components.size(); ++i) tuple.at(i) = components[i][point];
         visit(positions[point], tuple);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "simulator/memory.h"
+#include "simulator/access.h"
 
 namespace fusewright {
 namespace sim {

@@ -11,9 +11,9 @@ void bindTensorView(nb::module_& m);
 void bindFusion(nb::module_& m);
 void bindPointwise(nb::module_& m);
 void bindOperations(nb::module_& m);
+void bindComposites(nb::module_& m);
 void bindProducts(nb::module_& m);
 void bindRecurrence(nb::module_& m);
-void bindComposites(nb::module_& m);
 void bindPlans(nb::module_& m);
 void bindExecutors(nb::module_& m);
 

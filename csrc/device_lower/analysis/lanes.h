@@ -46,4 +46,10 @@ class Lanes {
   std::string purpose_;
 };
 
+// Proves it, or else makes it a demand on the arguments. False if it is neither.
+inline bool demandMultiple(const Expr& expr, int64_t factor, Assumptions& assumptions,
+                           std::string purpose) {
+  return Lanes(0, factor, assumptions, /*is_required=*/true, std::move(purpose)).isMultiple(expr);
+}
+
 }  // namespace fusewright

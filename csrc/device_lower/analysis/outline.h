@@ -38,6 +38,11 @@ struct Barrier {
   kir::SyncScope reach = kir::SyncScope::Block;
 };
 
+struct PlannedBarrier {
+  Barrier place;
+  kir::Sync sync;
+};
+
 // The kernel must be numbered, and must outlive the outline unchanged.
 struct Outline {
   explicit Outline(const kir::Kernel& kernel);
@@ -57,15 +62,6 @@ struct Outline {
   std::vector<size_t> home_of;                // by buffer, the scope of its Allocate
 };
 
-// Leaves one statement under each guard, so that a barrier can go between any two. Branches that
-// hold a barrier are uniform, and stay.
-void openBranches(kir::Body& body);
-
-struct PlannedBarrier {
-  Barrier place;
-  kir::Sync sync;
-};
-// Inserts them, and numbers the kernel anew.
-void insertPlanned(kir::Kernel& kernel, const std::vector<PlannedBarrier>& planned);
+bool holdsBarrier(const kir::If& branch);
 
 }  // namespace fusewright

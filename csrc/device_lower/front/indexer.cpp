@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
-#include "device_lower/pass_context.h"
+#include "kernel_ir/launch_facts.h"
 
 namespace fusewright {
 namespace {

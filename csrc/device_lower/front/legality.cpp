@@ -112,8 +112,8 @@ bool readsOwnElement(const LoopNests::Use& use) {
          use.reader->outputs[0]->sizes() == use.read.tensor->sizes();
 }
 
-}  // namespace
-
+// Each element of the input that `output` overwrites must be read only by the thread that
+// overwrites it, and beforehand.
 std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const LoopNests& nests) {
   // Those whose element i is computed before element i of the output, by the same thread.
   std::unordered_set<const Operation*> ahead = {output.tensor->definition()};
@@ -144,6 +144,8 @@ std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 void checkSchedule(const Fusion& fusion, const LoopNests& nests) {
   for (const Operation* operation : nests.operations()) checkBindings(*operation, nests);

@@ -7,8 +7,4 @@ namespace fusewright {
 
 void checkSchedule(const Fusion& fusion, const LoopNests& nests);
 
-// Whether each element of the input that `output` overwrites is read only by the thread that
-// overwrites it, and beforehand. If not, why.
-std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const LoopNests& nests);
-
 }  // namespace fusewright

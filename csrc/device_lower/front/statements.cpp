@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "device_lower/front/batch.h"
 #include "kernel_ir/combiners.h"
 

@@ -4,7 +4,6 @@
 #include <unordered_map>
 
 #include "device_lower/front/loop_table.h"
-
 #include "kernel_ir/kernel.h"
 
 namespace fusewright {

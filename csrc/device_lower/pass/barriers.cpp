@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device_lower/analysis/hazards.h"
 #include "device_lower/analysis/ownership.h"
+#include "device_lower/pass/barrier_edits.h"
 
 namespace fusewright {
 namespace {

@@ -93,8 +93,7 @@ class BoxMatcher {
   }
 
   bool isMultiple(const Expr& expr, int64_t factor) const {
-    return Lanes(0, factor, context_.assumptions, /*is_required=*/true, "copy in bulk")
-        .isMultiple(expr);
+    return demandMultiple(expr, factor, context_.assumptions, "copy in bulk");
   }
 
   static bool picksThread(const Condition& condition) {

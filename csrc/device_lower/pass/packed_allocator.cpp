@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "device_lower/analysis/overlaps.h"
 #include "device_lower/analysis/promotion.h"
+#include "device_lower/pass/barrier_edits.h"
 #include "kernel_ir/launch.h"
 
 namespace fusewright {

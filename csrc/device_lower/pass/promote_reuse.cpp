@@ -1,6 +1,7 @@
 #include "device_lower/pass/promote_reuse.h"
 
 #include "device_lower/analysis/promotion.h"
+#include "device_lower/pass/barrier_edits.h"
 
 namespace fusewright {
 

@@ -157,15 +157,11 @@ class ProductMatcher {
     requireOutsideTile(access.index);
     const auto isAligned = [](int64_t offset) { return offset % 8 == 0; };
     require((k_step == 1 || row_step == 1) && isAligned(matrix.pitch) &&
-                std::ranges::all_of(matrix.groups, isAligned) && isMultipleOf(access.index, 8),
+                std::ranges::all_of(matrix.groups, isAligned) &&
+                demandMultiple(access.index, 8, context_.assumptions, "use tensor cores"),
             "an operand is not made of aligned lines of 16 bytes");
     matrix.origin = std::move(access);
     return matrix;
-  }
-
-  bool isMultipleOf(const Expr& expr, int64_t factor) const {
-    return Lanes(0, factor, context_.assumptions, /*is_required=*/true, "use tensor cores")
-        .isMultiple(expr);
   }
 
   // Four warps name their operands by a start and two strides, so the layouts must be regular.

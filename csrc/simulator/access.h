@@ -1,0 +1,15 @@
+// The checks on each read and write.
+#pragma once
+
+#include <vector>
+
+#include "simulator/launch.h"
+
+namespace fusewright::sim {
+
+// Checks and records one step's access by each thread of a block that `mask` selects, and sets
+// `addresses` to where each one goes: null for the other threads.
+void access(Launch& launch, Memory& memory, const Transfer& transfer, int64_t block, Row index,
+            Row mask, int64_t mbarrier, std::vector<std::byte*>& addresses);
+
+}  // namespace fusewright::sim
