@@ -225,6 +225,15 @@ bool needsAllThreads(const Stmt& stmt) {
   return stmt.as<Assign>() == nullptr && stmt.as<Allocate>() == nullptr;
 }
 
+bool waitsForOtherBlocks(const Stmt& stmt) {
+  if (const auto* loop = stmt.as<For>())
+    return std::ranges::any_of(loop->body, waitsForOtherBlocks);
+  if (const auto* branch = stmt.as<If>())
+    return std::ranges::any_of(branch->body, waitsForOtherBlocks) ||
+           std::ranges::any_of(branch->otherwise, waitsForOtherBlocks);
+  return stmt.as<Sync>() != nullptr && stmt.as<Sync>()->scope != SyncScope::Block;
+}
+
 void number(Body& body) {
   int next = 0;
   numberFrom(body, next);

@@ -227,6 +227,9 @@ void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite);
 // Whether the statement, or one within it, must be reached by every thread of a warp or a block.
 bool needsAllThreads(const Stmt& stmt);
 
+// Whether the statement, or one within it, is a barrier of a cluster or of the grid.
+bool waitsForOtherBlocks(const Stmt& stmt);
+
 // Sets every position.
 void number(Body& body);
 

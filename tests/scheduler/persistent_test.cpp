@@ -160,7 +160,7 @@ TEST_P(Cells, AClusterAndTensorCoresNeedNoGridBarrier) {
 
 TEST_P(Cells, TensorCoresTakeSizesThatNothingDivides) {
   FusionExecutorCache cache(defineCell(GetParam(), DataType::Half));
-  for (const CellSizes& sizes : {CellSizes{2, 8, 96, 523}, {2, 12, 3, 700}, {2, 7, 200, 389}}) {
+  for (const CellSizes& sizes : {CellSizes{2, 16, 96, 523}, {2, 8, 3, 1100}, {2, 15, 200, 389}}) {
     SCOPED_TRACE(sizes.hidden);
     const Arguments arguments = cellArguments(GetParam(), DataType::Half, sizes);
     EXPECT_THAT(cache.planFor(arguments, Target{}).steps[0].scheduler,

@@ -7,10 +7,12 @@
 namespace fusewright {
 namespace {
 
+// The start takes the hardware's one barrier, so it must be over before any other use of that.
 void insertWait(kir::Body& body) {
   const auto first = std::ranges::find_if(body, [](const kir::Stmt& stmt) {
-    return kir::hasEffect(
-        stmt, [](const kir::Effect& effect) { return effect.access.block.has_value(); });
+    return kir::waitsForOtherBlocks(stmt) || kir::hasEffect(stmt, [](const kir::Effect& effect) {
+             return effect.access.block.has_value();
+           });
   });
   if (auto* loop = first->as<kir::For>(); loop != nullptr && loop->isTrivial())
     return insertWait(loop->body);

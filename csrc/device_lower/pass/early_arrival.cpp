@@ -46,13 +46,7 @@ class ArrivalFinder {
   }
 
   bool involvesOtherBlocks(const kir::Stmt& stmt) const {
-    bool waits = false;
-    kir::forEachStmt({stmt}, [&](const kir::Stmt& each) {
-      const auto* sync = each.as<kir::Sync>();
-      waits |= (sync != nullptr && sync->scope != kir::SyncScope::Block) ||
-               each.as<kir::ClusterStart>() != nullptr;
-    });
-    return waits || kir::hasEffect(stmt, [&](const kir::Effect& effect) {
+    return kir::waitsForOtherBlocks(stmt) || kir::hasEffect(stmt, [&](const kir::Effect& effect) {
              return kernel_.buffers[effect.access.buffer].crosses_blocks;
            });
   }
