@@ -159,13 +159,14 @@ TEST_P(Cells, AClusterAndTensorCoresNeedNoGridBarrier) {
 }
 
 TEST_P(Cells, TensorCoresTakeSizesThatNothingDivides) {
-  FusionExecutorCache cache(defineCell(GetParam(), DataType::Half));
-  for (const CellSizes& sizes : {CellSizes{2, 16, 96, 523}, {2, 8, 3, 1100}, {2, 15, 200, 389}}) {
+  Target target = Target::named("a100");
+  target.sm_count = 40;
+  FusionExecutorCache cache(defineCell(GetParam(), DataType::Half), {.target = target});
+  for (const CellSizes& sizes : {CellSizes{2, 8, 96, 523}, {2, 12, 3, 301}}) {
     SCOPED_TRACE(sizes.hidden);
     const Arguments arguments = cellArguments(GetParam(), DataType::Half, sizes);
-    EXPECT_THAT(cache.planFor(arguments, Target{}).steps[0].scheduler,
-                HasSubstr("on tensor cores"));
-    if (sizes.hidden < 400) expectRight(cache, GetParam(), arguments);
+    EXPECT_THAT(cache.plan(arguments).steps[0].scheduler, HasSubstr("on tensor cores"));
+    expectRight(cache, GetParam(), arguments);
   }
 }
 
