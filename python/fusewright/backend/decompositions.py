@@ -8,9 +8,11 @@ import torch
 from torch._decomp import get_decompositions
 from torch._prims_common import get_computation_dtype
 
+from .fakes import tensors_in
 from .lowerings import LOWERINGS, VIEWS
 from .lowerings.reductions import MEAN
 from .lowerings.registry import functional_overloads
+from .overflow import has_overflowing_scalar
 
 aten = torch.ops.aten
 
@@ -27,7 +29,7 @@ _FROM_PYTORCH = """
     mish_backward mse_loss mse_loss_backward nansum narrow_copy norm permute_copy pixel_shuffle
     pixel_unshuffle rad2deg rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward softplus softplus_backward softshrink special_entr special_xlog1py
-    split_with_sizes_copy squeeze_copy stack t_copy threshold trace transpose_copy unsqueeze_copy
+    split_with_sizes_copy squeeze_copy stack t_copy trace transpose_copy unsqueeze_copy
     view_copy xlogy
 """
 
@@ -85,10 +87,23 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
     return [getattr(aten, name)(*row[:3], value=row[3] if row[3:] else 1) for row in rows]
 
 
+def _unless_overflowing(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The parts would not check a scalar as the whole does."""
+
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        dtypes = [kwargs.get("dtype"), *(x.dtype for x in tensors_in(args))]
+        dtype = next(filter(None, dtypes), torch.get_default_dtype())
+        if has_overflowing_scalar(op, args, kwargs, dtype, may_guard=True):
+            return NotImplemented
+        return function(*args, **kwargs)
+
+    return decompose
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
-        overload: function
+        overload: _unless_overflowing(overload, function)
         for overload, function in get_decompositions(
             [getattr(aten, name) for name in _FROM_PYTORCH.split()]
         ).items()

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.node import map_arg
 
 import fusewright as fw
 
@@ -35,17 +36,20 @@ def translate(
     target: fw.Target | None = None,
 ) -> Program:
     """Kernels are generated for the tensors on `device`."""
-    translator = Translator(device, options, target)
+    translator = Translator(device, options, is_backward, target)
     with translator.fusion:
-        translator.add_graph(module, is_backward)
+        translator.add_graph(module)
     return Program(translator.script, set(translator.symbols.slots.values()), device)
 
 
 class Translator:
-    def __init__(self, device: torch.device, options: Options, target: fw.Target | None) -> None:
+    def __init__(
+        self, device: torch.device, options: Options, is_backward: bool, target: fw.Target | None
+    ) -> None:
         self.fusion = fw.Fusion()
         self.script = Script(self.fusion)
         self._options = options
+        self._is_backward = is_backward
         self._target = target
         self.symbols = Symbols()
         self.values: dict[fx.Node, Value] = {}
@@ -54,14 +58,15 @@ class Translator:
         self._fallback = Fallback(self.script, self.symbols, self._placement, options, self.values)
         self._draws = 0
 
-    def add_graph(self, module: fx.GraphModule, is_backward: bool) -> None:
+    def add_graph(self, module: fx.GraphModule) -> None:
         graph = module.graph
         placeholders = graph.find_nodes(op="placeholder")
         given = self._inputs.placeholders(list(map(fake_of, placeholders)))
         for node, value in zip(placeholders, given, strict=True):
             self.values[node] = value
             # Dynamo guards the forward's layouts, but a hook may change a saved tensor's.
-            if is_backward and self._placement.is_ours(value.fake) and is_read_by_layout(node):
+            may_differ = self._is_backward and self._placement.is_ours(value.fake)
+            if may_differ and is_read_by_layout(node):
                 self._inputs.restore_layout(value)
         in_place = copies_made_in_place(graph, lambda node: self._placement.is_ours(fake_of(node)))
         for copy in in_place:
@@ -110,9 +115,18 @@ class Translator:
         return self._fallback.call(node, is_late=False)
 
     def _has_lowering(self, node: fx.Node) -> bool:
+        if node.target not in LOWERINGS or self._has_overflowing_scalar(node):
+            return False
         if node.target in PRODUCTS:
             return is_generated(node, self._options, self._target or fw.current_target())
-        return node.target in LOWERINGS and not has_overflowing_scalar(node)
+        return True
+
+    def _has_overflowing_scalar(self, node: fx.Node) -> bool:
+        args, kwargs = map_arg(node.args, fake_of), map_arg(node.kwargs, fake_of)
+        dtype = tensors_in(fake_of(node))[0].dtype
+        # A backward is compiled after Dynamo has taken its guards.
+        may_guard = not self._is_backward
+        return has_overflowing_scalar(node.target, args, kwargs, dtype, may_guard)
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         """For a number. A custom operator's is only what its fake implementation made up."""

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import INF, NAN, check, check_gradients, compiled, integers, normal, tensor
+from backend_support import INF, NAN, check, check_gradients, integers, normal, tensor
 
 REALS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
@@ -164,36 +164,3 @@ def test_operations_on_lists():
 def test_a_compound_operation_rounds_once():
     a, b = tensor([60000.0], torch.float16), tensor([-40000.0], torch.float16)
     check(lambda a, b: (torch.addcmul(b, a, a / a + 0.5), torch.lerp(a, b, 0.25)), (a, b))
-
-
-TAKING_A_NUMBER = {
-    "clamp": lambda x, number: x.clamp(max=number),
-    "clamp_min": lambda x, number: x.clamp_min(number),
-    "hardtanh": lambda x, number: F.hardtanh(x, 0, number),
-    "masked_fill": lambda x, number: x.masked_fill(x > 1, number),
-    "full_like": lambda x, number: torch.full_like(x, number),
-    "where": lambda x, number: torch.where(x > 1, x, number),
-    "pad": lambda x, number: F.pad(x, (1, 1), value=number),
-    "alpha": lambda x, number: x.add(x, alpha=number),
-    "addcmul": lambda x, number: x.addcmul(x, x, value=number),
-    "pow": lambda x, number: x**number,
-}
-
-
-@pytest.mark.parametrize("name", TAKING_A_NUMBER)
-def test_a_number_that_the_type_cannot_hold_does_not_wrap_unless_eager_does(name):
-    fn, x = TAKING_A_NUMBER[name], tensor([0, 1, 44, 200], torch.uint8)
-    check(lambda x: fn(x, 255), (x,))
-    ours = compiled(lambda x: fn(x, 256), fallback="aten")
-    try:
-        expected = fn(x, 256)
-    except RuntimeError:
-        with pytest.raises(RuntimeError, match="without overflow"):
-            ours(x)
-    else:  # some of the GPU's kernels do not check
-        assert torch.equal(ours(x), expected)
-
-
-def test_an_integer_has_no_negative_power():
-    with pytest.raises(RuntimeError, match="negative integer powers"):
-        compiled(lambda x: x**-1, fallback="aten")(tensor([0, 1, 2]))

@@ -160,6 +160,7 @@ def lerp(op: Op, start: Tensor, end: Tensor, weight: Any) -> Tensor:
 
 @lowering(aten.addcmul.default)
 def addcmul(op: Op, x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Tensor:
+    value = value if op.dtype in REALS else _rounded(op, value)  # 2.5 is 2 to an integer
     return fw.add(op.wide(x), fw.mul(op.wide(_scaled(op, a, value)), op.wide(b)))
 
 
@@ -206,6 +207,16 @@ def sigmoid_backward(op: Op, grad: Tensor, y: Tensor) -> Tensor:
     return fw.mul(fw.mul(op.wide(grad), fw.sub(1, y)), y)
 
 
+def _is_at_most(op: Op, x: Tensor, bound: Any) -> Tensor:
+    """Unlike a comparison, a threshold takes the tensor's type: -2.5 is -2 to an integer."""
+    return fw.le(x, bound if op.dtype in REALS else _rounded(op, bound))
+
+
+@lowering(aten.threshold.default)
+def threshold(op: Op, x: Tensor, threshold: Any, value: Any) -> Tensor:
+    return fw.where(_is_at_most(op, x, threshold), _rounded(op, value), x)
+
+
 @lowering(aten.threshold_backward.default)
 def threshold_backward(op: Op, grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
-    return fw.where(fw.le(x, threshold), 0, grad)
+    return fw.where(_is_at_most(op, x, threshold), 0, grad)
