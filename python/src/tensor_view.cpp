@@ -110,6 +110,7 @@ void defineOperators(nb::class_<TensorView>& type) {
   binary("__ge__", nullptr, Opcode::Ge);
   binary("__eq__", nullptr, Opcode::Eq);
   binary("__ne__", nullptr, Opcode::Ne);
+  type.def("__matmul__", &matmul, nb::is_operator());
   type.def("__hash__",
            [](const TensorView* self) { return reinterpret_cast<intptr_t>(self) / 16; });
   type.def("__bool__", [](const TensorView* self) -> bool {

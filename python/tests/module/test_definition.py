@@ -42,6 +42,7 @@ OPERATIONS = {
     "where": (lambda x, w: fw.where(x > 0, w, 2.5), lambda x, w: torch.where(x > 0, w, 2.5)),
     "cast_op": (lambda x, w: fw.cast_op(torch.bfloat16, x), lambda x, w: x.bfloat16()),
     "clamp": (lambda x, w: fw.clamp(x, -0.5, w), lambda x, w: x.clamp(min=-0.5).clamp(max=w)),
+    "@": (lambda x, w: fw.transpose(x) @ x, lambda x, w: x.T @ x),
     "fmax": (fw.fmax, torch.fmax),
     "nan_to_num": (
         lambda x, w: fw.nan_to_num(fw.log(x), nan=7),
