@@ -16,7 +16,7 @@ _STYLE = """
 .fusewright pre { overflow-x: auto; }
 .fusewright iframe { border: 1px solid #8884; height: 75vh; width: 100%; }
 """
-_COLUMNS = ("kernel", "scheduler", "grid", "block", "shared bytes", "barriers")
+_COLUMNS = ("step", "scheduler", "grid", "block", "shared bytes", "barriers")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """`fusewright.explain`: what `torch.compile` would make of a function, with no GPU."""
 
 import contextlib
+import re
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,10 +11,11 @@ from torch import fx
 from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch.utils._pytree import tree_leaves
 
 import fusewright as fw
-from fusewright.backend.fakes import fake_of, hint_of, is_plain
-from fusewright.backend.options import Options
+from fusewright.backend.fakes import fake_of, hint_of, is_plain, tensors_in
+from fusewright.backend.options import Options, parse_options
 from fusewright.backend.tracing import compile_with_autograd, devices_of
 from fusewright.backend.translator import translate
 from fusewright.explain_report import GraphReport, Report
@@ -26,14 +28,16 @@ def explain(
     *args: Any,
     target: str | fw.Target = "h100",
     backward: bool = False,
+    options: Mapping[str, object] | None = None,
     **kwargs: Any,
 ) -> Report:
     """The kernels that `fn(*args, **kwargs)` compiles to, and what is left to ATen.
 
     Tensors on any device stand for tensors on the GPU `target`. To follow its graph breaks, `fn`
     runs once through ATen, which costs nothing on meta tensors. With `backward`, the report also
-    covers the gradients of results that require them.
+    covers the gradients of results that require them. `options` are those of `torch.compile`.
     """
+    settings = parse_options(options)
     limits = fw.Target.named(target) if isinstance(target, str) else target
     parts: list[tuple[fx.GraphModule, str, torch.device]] = []
 
@@ -59,21 +63,45 @@ def explain(
 
     # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
     fresh = types.FunctionType(_call.__code__.replace(), globals())
-    with torch._dynamo.config.patch(
-        recompile_limit=torch._dynamo.config.accumulated_recompile_limit
-    ):
+    limit = torch._dynamo.config.accumulated_recompile_limit
+    with torch._dynamo.config.patch(recompile_limit=limit), _naming_mixed_devices(fn, args, kwargs):
         torch.compile(fresh, backend=backend, dynamic=False)(fn, args, kwargs)
-    return Report(limits.name, [_describe(*part, limits) for part in parts])
+    return Report(limits.name, [_describe(*part, settings, limits) for part in parts])
 
 
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return fn(*args, **kwargs)
 
 
+@contextlib.contextmanager
+def _naming_mixed_devices(*call: Any) -> Iterator[None]:
+    """A function may well use two devices, so they are an error only once PyTorch objects."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.search("two (different )?devices|not on the expected device", str(error)):
+            raise
+        owners = [getattr(each, "__self__", each) for each in tree_leaves(call)]
+        modules = [each for each in owners if isinstance(each, torch.nn.Module)]
+        state = [[*each.parameters(), *each.buffers()] for each in modules]
+        places = [
+            f"the {name} are on {' and '.join(sorted({str(x.device) for x in tensors}))}"
+            for name, tensors in (
+                ("arguments", tensors_in(call)),
+                ("parameters", tensors_in(state)),
+            )
+            if tensors
+        ]
+        raise ValueError(
+            "; ".join(["explain met tensors of two devices in one operation", *places])
+            + '. Put them all on one, as with model.to("meta") and x.to("meta")'
+        ) from error
+
+
 def _describe(
-    module: fx.GraphModule, kind: str, device: torch.device, target: fw.Target
+    module: fx.GraphModule, kind: str, device: torch.device, options: Options, target: fw.Target
 ) -> GraphReport:
-    program = translate(module, device, Options(), kind == "backward", target)
+    program = translate(module, device, options, kind == "backward", target)
     fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
     plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
     return GraphReport(kind, plan, program.script.fallback_ops)

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import fusewright as fw
+from fusewright.backend import FallbackError
 
 
 def meta(*sizes, dtype=torch.bfloat16, **settings):
@@ -24,6 +25,34 @@ def test_a_report_describes_kernels_and_fallbacks():
     assert report.fallback_ops == ["aten.mm.default"]
     assert str(report).startswith("1 kernel for h100, and 1 call to ATen")
     assert kernel.scheduler in str(report) and "aten.mm.default" in str(report)
+
+
+def test_the_table_numbers_steps_and_not_kernels():
+    heading, row = str(fw.explain(layer, meta(4096, 64), meta(64, 8192))).splitlines()[3:5]
+    assert (heading.split()[0], row.split()[0]) == ("step", "1")
+
+
+def test_options_are_those_of_torch_compile():
+    x = meta(256, 256)
+    assert fw.explain(torch.mm, x, x).fallback_ops == ["aten.mm.default"]
+    fused = fw.explain(torch.mm, x, x, options={"matmul": "fused"})
+    assert fused.fallback_ops == [] and len(fused.kernels) == 1
+    with pytest.raises(FallbackError, match="cumsum"):
+        fw.explain(torch.cumsum, x, 0, options={"fallback": "error"})
+    with pytest.raises(ValueError, match="no option 'matmull'"):
+        fw.explain(torch.sin, x, options={"matmull": "fused"})
+
+
+def test_parameters_on_another_device_are_named():
+    model = torch.nn.Linear(64, 4, dtype=torch.bfloat16)
+    for fn in (model, model.forward):
+        with pytest.raises(ValueError, match="arguments are on meta; the parameters are on cpu"):
+            fw.explain(fn, meta(8, 64))
+    with pytest.raises(ValueError, match=r'two devices.*model.to\("meta"\)'):
+        fw.explain(lambda x: model(x), meta(8, 64))
+    with pytest.raises(RuntimeError, match="reduction dim"):
+        fw.explain(model.to("meta"), meta(8, 63))
+    assert fw.explain(model, meta(8, 64)).fallback_ops == ["aten.addmm.default"]
 
 
 def test_targets_go_by_name_or_architecture():
