@@ -1,27 +1,27 @@
-"""Times torch.compile backends on memory-bound programs, as a share of the copy-rate floor.
+"""Times torch.compile backends on small programs, as a share of the copy-rate floor.
 
     tools/run benchmarks/compare.py eager inductor tuned fusewright
     tools/run benchmarks/compare.py inductor fusewright --sweep --json sweep.json
+    tools/run benchmarks/compare.py eager fusewright:fused fusewright:auto --products
     tools/run benchmarks/compare.py --plot sweep.json sweep.svg      # needs matplotlib, but no GPU
 
-`eager` is not compiled, and `tuned` is Inductor with max-autotune. A name that ends in `:dynamic`
-is compiled for symbolic shapes. The floor is the time to read each input and write each output
-once, at the rate that this GPU copies in the same run. Every result is checked against float32.
+The floor is the time to read each input and write each output once, at the rate that this GPU
+copies in the same run; for a product, that of cuBLAS's product alone. Every result is checked
+against float32.
 """
 
 import argparse
 import itertools
 import json
 import math
-import os
 import re
 import statistics
-import tempfile
-import time
 from pathlib import Path
 
 import torch
+from contenders import add_backends, cold_caches, compile_with, print_line, seconds_of
 from memory_bound import SWEEP, WORKLOADS
+from products import PRODUCTS, product_alone
 from torch.utils._pytree import tree_leaves
 
 UNCACHED_BYTES = 400 * 10**6  # calls take turns on inputs of this total, far beyond any L2 cache
@@ -31,20 +31,6 @@ WARM_REPLAYS, TIMED_REPLAYS = 2, 11
 
 def bytes_of(tensors):
     return sum(tensor.nbytes for tensor in tree_leaves(tensors))
-
-
-def compile_with(backend, fn):
-    torch.compiler.reset()
-    name, _, shapes = backend.partition(":")
-    if shapes not in ("", "dynamic"):
-        raise SystemExit(f"{backend}: only ':dynamic' may follow a backend's name")
-    if name == "eager":
-        return fn
-    settings = {
-        "tuned": {"mode": "max-autotune-no-cudagraphs"},
-        "fusewright": {"backend": name, "options": {"fallback": "error"}},
-    }.get(name, {"backend": name})
-    return torch.compile(fn, fullgraph=True, dynamic=bool(shapes), **settings)
 
 
 def replay(fn, argument_sets):
@@ -89,15 +75,14 @@ def measure(case, backends, rate):
         argument_sets = [first, *(case.arguments() for _ in range(others))]
     reference = case.fn(*(x.float() if x.is_floating_point() else x for x in first))
     floor = (bytes_of(first) + bytes_of(case.fn(*first))) / rate
+    if case in PRODUCTS:
+        product_alone(*first)
+        floor = replay(product_alone, argument_sets)[0]
     row = {"family": case.family, "name": case.name, "shape": case.shape, "floor_us": floor}
     row |= {"us": {}, "first_call_s": {}}
     for backend in backends:
         fn = compile_with(backend, case.fn)
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        fn(*first)
-        torch.cuda.synchronize()
-        row["first_call_s"][backend] = time.perf_counter() - start
+        row["first_call_s"][backend] = seconds_of(fn, *first)
         row["us"][backend], results = replay(fn, argument_sets)
         if not (error := relative_error(results, reference)) < 0.01:
             raise SystemExit(f"{case.name} is wrong under {backend}: its error is {error:.2g}")
@@ -106,10 +91,6 @@ def measure(case, backends, rate):
 
 def share(row, backend):
     return row["floor_us"] / row["us"][backend]
-
-
-def print_line(title, cells):
-    print(f"{title:40}" + "".join(f"{cell:>20}" for cell in cells), flush=True)
 
 
 def print_summary(rows, backends):
@@ -132,9 +113,6 @@ def print_summary(rows, backends):
 
 
 def compare(cases, backends, json_path):
-    # One-time start-up is paid here, so that a first call measures compiling alone.
-    for backend in backends:
-        compile_with(backend, lambda x: x.cos() * 2)(torch.ones(77, device="cuda"))
     rate = copy_rate()
     report = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
     report |= {"copy_tb_per_s": rate / 1e6, "backends": backends, "rows": []}
@@ -179,24 +157,21 @@ def plot(json_path, image_path):
 def main():
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
-    parser.add_argument("backends", nargs="*", default=["eager", "inductor", "fusewright"])
-    parser.add_argument("--sweep", action="store_true", help="softmax and layer norm, by width")
+    add_backends(parser)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--sweep", action="store_true", help="softmax and layer norm, by width")
+    group.add_argument("--products", action="store_true", help="matrix products with epilogues")
     parser.add_argument("--only", default="", metavar="REGEX", help="of a family or a name")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--plot", type=Path, nargs=2, metavar=("JSON", "IMAGE"), help="of a sweep")
     options = parser.parse_args()
     if options.plot:
         return plot(*options.plot)
-    cases = SWEEP if options.sweep else WORKLOADS
+    cases = SWEEP if options.sweep else PRODUCTS if options.products else WORKLOADS
     cases = [case for case in cases if re.search(options.only, f"{case.family} {case.name}")]
     if not cases:
         parser.error(f"nothing matches {options.only!r}")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty, torch.no_grad():
-        for cache in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "XDG_CACHE_HOME"):
-            os.environ[cache] = os.path.join(empty, cache)
-        os.environ["CUDA_CACHE_DISABLE"] = "1"
-        if not torch.cuda.is_available():
-            parser.error("timing needs a GPU")
+    with cold_caches(options.backends), torch.no_grad():
         compare(cases, options.backends, options.json)
 
 

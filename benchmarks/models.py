@@ -1,0 +1,73 @@
+"""The models that training.py times, with random weights and no dropout.
+
+Each function gives a model, on the default device, and the function from it to its loss.
+"""
+
+import torch
+import torch.nn.functional as F
+import transformers as hf
+from torch import nn
+
+
+def _on_random_text(model, batch):
+    text = torch.randint(model.config.vocab_size, batch)
+    return model, lambda model: model(text, labels=text).loss
+
+
+def gpt2(batch=(16, 1024), **changes):
+    settings = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
+    settings |= {"n_layer": 6, "use_cache": False}
+    return _on_random_text(hf.GPT2LMHeadModel(hf.GPT2Config(**settings | changes)), batch)
+
+
+def bert(batch=(32, 512), **changes):
+    settings = dict.fromkeys(("attention_probs_dropout_prob", "hidden_dropout_prob"), 0.0)
+    settings |= {"num_hidden_layers": 6}
+    return _on_random_text(hf.BertForMaskedLM(hf.BertConfig(**settings | changes)), batch)
+
+
+def llama(batch=(4, 2048), **changes):
+    """Four layers of Llama 3.2 1B, with embeddings that are not tied."""
+    settings = {"num_hidden_layers": 4, "hidden_size": 2048, "intermediate_size": 8192}
+    settings |= {"num_attention_heads": 32, "num_key_value_heads": 8}
+    settings |= {"vocab_size": 128256, "use_cache": False}
+    return _on_random_text(hf.LlamaForCausalLM(hf.LlamaConfig(**settings | changes)), batch)
+
+
+def _normalized_convolution(inputs, outputs, size, stride=1):
+    convolution = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class _ResidualBlock(nn.Module):
+    """One that widens the channels also halves the image."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        widens = outputs != inputs
+        self.first = _normalized_convolution(inputs, outputs, 3, 2 if widens else 1)
+        self.second = _normalized_convolution(outputs, outputs, 3)
+        self.skip = _normalized_convolution(inputs, outputs, 1, 2) if widens else nn.Identity()
+
+    def forward(self, x):
+        return self.second(self.first(x).relu_()).add_(self.skip(x)).relu_()
+
+
+def resnet18(batch=(128, 3, 224, 224), widths=(64, 128, 256, 512), classes=1000):
+    layers = [_normalized_convolution(3, widths[0], 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
+    for inputs, outputs in zip((widths[0], *widths), widths, strict=False):
+        layers += [_ResidualBlock(inputs, outputs), _ResidualBlock(outputs, outputs)]
+    layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)]
+    network = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    images = torch.randn(batch, dtype=torch.bfloat16).to(memory_format=torch.channels_last)
+    labels = torch.randint(classes, batch[:1])
+
+    def loss_of(model):
+        dtype = next(model.parameters()).dtype
+        return F.cross_entropy(model(images.to(dtype)).float(), labels)
+
+    return network, loss_of
+
+
+MODELS = {make.__name__: make for make in (gpt2, bert, llama, resnet18)}

@@ -1,0 +1,59 @@
+"""The benchmarks of torch.compile compute what they time, here at tiny sizes."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+import torch
+from backend_support import DEVICE, ON_GPU, assert_matches, fallbacks
+
+import fusewright as fw
+
+TINY_TEXT = {"batch": (2, 8), "vocab_size": 61, "hidden_size": 16, "num_attention_heads": 2}
+TINY_MODELS = {
+    "gpt2": TINY_TEXT | {"n_layer": 1, "bos_token_id": 0, "eos_token_id": 0},
+    "bert": TINY_TEXT | {"num_hidden_layers": 1, "intermediate_size": 24},
+    "llama": TINY_TEXT
+    | {"num_hidden_layers": 1, "intermediate_size": 24, "num_key_value_heads": 1},
+    "resnet18": {"batch": (4, 3, 16, 16), "widths": (4,), "classes": 5},
+}
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[3] / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize(("choice", "calls_to_aten"), [("fused", 0), ("aten", 1)])
+def test_products_follow_the_backends_name(load, programs, choice, calls_to_aten):
+    for case in load("products").PRODUCTS[1:]:
+        programs.clear()
+        with torch.device(DEVICE):
+            args = case.make((16, 24, 32))
+        fn = load("contenders").compile_with(f"fusewright:{choice}", case.fn, simulate=not ON_GPU)
+        assert load("compare").relative_error(fn(*args), case.fn(*(x.float() for x in args))) < 0.01
+        assert len(fallbacks(programs)) == calls_to_aten
+
+
+@pytest.mark.parametrize("name", TINY_MODELS)
+def test_training_holds_gradients_against_eagers(load, programs, name):
+    with torch.device(DEVICE):
+        model, loss_of = load("models").MODELS[name](**TINY_MODELS[name])
+    eager, ours = load("training").measure(model, loss_of, ["fusewright"], steps=1)
+    assert any(program.script.has_kernels for program in programs)
+    assert eager.gradient_error == 1 and 0 < ours.gradient_error < 5
+
+
+def test_the_residual_network_is_resnet18(load):
+    with torch.device("meta"):
+        model, _ = load("models").resnet18()
+    assert sum(parameter.numel() for parameter in model.parameters()) == 11_689_512
+
+
+def test_host_time_is_that_of_one_kernel(load):
+    with torch.device(DEVICE):
+        args = load("memory_bound").operands(1, 1)((8, 4096))
+    rms_norm = load("host_time").rms_norm
+    assert_matches(rms_norm(*args), torch.rms_norm(args[0], [4096], args[1]))
+    assert len(fw.explain(rms_norm, *args).kernels) == 1
