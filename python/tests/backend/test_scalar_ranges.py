@@ -112,7 +112,7 @@ ODD_CASES = {
     "base": (torch.float16, lambda x: 70000 ** (x / 1000)),
     "bfloat16": (torch.bfloat16, lambda x: x.masked_fill(x > 1, torch.finfo(torch.float32).min)),
     "float32": (torch.float32, lambda x: x.clamp(max=1e39)),
-    "decomposed": (torch.float16, lambda x: F.hardshrink(x, 1e9)),
+    "decomposed": (torch.float16, lambda x: torch.addr(x, x, x, alpha=1e9)),
 }
 
 
