@@ -1,6 +1,7 @@
 #include "runtime/driver.h"
 
 #include <array>
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -52,8 +53,10 @@ const char* remedyForStart(CUresult result) {
 }
 
 struct Machine {
+  // Not a once_flag: where an exception leaves one, the next call may wait for ever.
   struct Slot {
-    std::once_flag opened;
+    std::mutex opening;
+    std::atomic<bool> is_open = false;
     Gpu gpu{};
   };
 
@@ -195,7 +198,10 @@ const Gpu& gpuAt(int ordinal) {
   FW_CHECK(ordinal >= 0 && ordinal < gpuCount(), "there is no GPU ", ordinal, "; this machine has ",
            gpuCount());
   Machine::Slot& slot = machine().slots[ordinal];
-  std::call_once(slot.opened, [&] { slot.gpu = open(ordinal); });
+  if (slot.is_open) return slot.gpu;
+  const std::lock_guard lock(slot.opening);
+  if (!slot.is_open) slot.gpu = open(ordinal);
+  slot.is_open = true;
   return slot.gpu;
 }
 
