@@ -3,7 +3,7 @@
 // kernel or spoil a capture. Environment variables, read at each call, make it fail:
 //
 //   MOCK_DRIVER_VERSION, MOCK_NVRTC_MAJOR, MOCK_ARCHITECTURE, MOCK_MEMORY_BYTES
-//   MOCK_cuInit, MOCK_cuModuleLoadData, ...   the CUresult to give
+//   MOCK_nvrtcCompileProgram, MOCK_cuInit, MOCK_cuModuleLoadData, ...   the result to give
 
 #include <cuda.h>
 #include <nvrtc.h>
@@ -182,7 +182,7 @@ MOCK(cuLaunchCooperativeKernel, (CUfunction function, unsigned, unsigned, unsign
 MOCK_NVRTC(nvrtcVersion, (int* major, int* minor), *major = static_cast<int>(setting("MOCK_NVRTC_MAJOR", 999)); *minor = 0)
 MOCK_NVRTC(nvrtcCreateProgram, (nvrtcProgram*, const char*, const char*, int, const char* const*, const char* const*))
 MOCK_NVRTC(nvrtcDestroyProgram, (nvrtcProgram*))
-MOCK_NVRTC(nvrtcCompileProgram, (nvrtcProgram, int, const char* const*))
+MOCK_NVRTC(nvrtcCompileProgram, (nvrtcProgram, int, const char* const*), return static_cast<nvrtcResult>(setting("MOCK_nvrtcCompileProgram", 0)))
 MOCK_NVRTC(nvrtcGetProgramLogSize, (nvrtcProgram, size_t* size), *size = 1)
 MOCK_NVRTC(nvrtcGetProgramLog, (nvrtcProgram, char*))
 MOCK_NVRTC(nvrtcGetCUBINSize, (nvrtcProgram, size_t* size), *size = 1)

@@ -8,6 +8,7 @@
 #include "codegen/kernel_builder.h"
 #include "mock_driver/with_mock.h"
 #include "runtime/driver.h"
+#include "runtime/kernel_store.h"
 #include "runtime/launch_words.h"
 #include "soak/soak.h"
 
@@ -25,12 +26,16 @@ Stream newStream() {
   return stream;
 }
 
-// Queues a kernel of its own that writes `value` to `result`, and drops its executor.
-void queueKernel(int value, const Tensor& result, Stream stream) {
+kir::Kernel kernelThatWrites(int value) {
   KernelBuilder k(1);
   k.add(kir::assign({k.output(1), 0}, kir::constant(int64_t{value}, DataType::Float)));
+  return k.kernel;
+}
+
+// Queues a kernel of its own that writes `value` to `result`, and drops its executor.
+void queueKernel(int value, const Tensor& result, Stream stream) {
   KernelExecutor executor;
-  executor.compile(k.kernel);
+  executor.compile(kernelThatWrites(value));
   executor.run({}, {.stream = stream, .device = result.device(), .allocator = [&](const Tensor&) {
                       return result;
                     }});
@@ -117,6 +122,19 @@ TEST(Retention, UnloadingOnARealGpuSparesACaptureAndItsGraph) {
   ASSERT_EQ(cuGraphInstantiateWithFlags(&runnable, graph, 0), CUDA_SUCCESS);
   ASSERT_EQ(cuGraphLaunch(runnable, stream), CUDA_SUCCESS);
   EXPECT_THAT(toHost(result).values(), ElementsAre(-1));
+}
+
+TEST(Retention, AnExecutorsStoreForgetsKernelsOnceItHasMany) {
+  runtime::KernelStore store;
+  std::weak_ptr<const kir::Kernel> first;
+  for (int value = 0; value < 1100; ++value) {
+    const auto kernel = std::make_shared<const kir::Kernel>(kernelThatWrites(value));
+    if (value == 0) first = kernel;
+    store.trim();
+    store.add(kernel, {});
+    ASSERT_EQ(first.expired(), value >= 1024);
+  }
+  EXPECT_EQ(store.distinctKernels(), 1100);
 }
 
 TEST(Retention, IdleMemoryOfStreamsThatAreGoneIsFreed) {
