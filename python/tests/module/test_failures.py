@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 import fusewright as fw
 
@@ -68,13 +67,14 @@ def test_an_internal_error_gives_a_program_that_runs(tmp_path):
     subprocess.run([ROOT / "tools" / "run", tmp_path / "bug.cpp"], check=True)
 
 
-def test_running_out_of_memory_is_pytorchs_own_error(define, place):
-    x = torch.arange(3.0, device=place)
-    cache = fw.FusionExecutorCache(define(fw.neg, x))
+def test_running_out_of_memory_is_pytorchs_own_error(place):
+    with fw.Fusion() as fusion:
+        x = fw.make_symbolic_tensor(1)
+        fusion.add_input(x)
+        fusion.add_output(-x, [1 << 46])  # two elements so far apart fit no address space
+    cache, x = fw.FusionExecutorCache(fusion), torch.ones(2, device=place)
     kind = torch.OutOfMemoryError if place == "cuda" else RuntimeError
-    # Four terabytes are past any GPU; only more than its addresses is surely past a host.
-    huge = x[:1].expand(1 << (40 if place == "cuda" else 46))
-    with pytest.raises(kind, match="[Tt]ried to allocate") as raised:
-        cache(huge, simulate=place == "cpu")
+    with pytest.raises(kind, match=r"[Tt]ried to allocate") as raised:
+        cache(x, simulate=place == "cpu")
     assert not isinstance(raised.value, fw.Error)
-    assert_close(cache(x, simulate=place == "cpu")[0], -x)
+    assert cache(x[:1], simulate=place == "cpu")[0].item() == -1
