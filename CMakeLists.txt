@@ -4,6 +4,7 @@ project(fusewright VERSION 0.1.0 LANGUAGES CXX)
 option(FUSEWRIGHT_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEWRIGHT_BUILD_PYTHON "Build the Python module, for Python_EXECUTABLE" OFF)
 option(FUSEWRIGHT_UNITY_BUILD "Compile each folder of the library as one unit" ON)
+set(FUSEWRIGHT_SANITIZER "" CACHE STRING "asan for addresses and undefined behaviour, or tsan for threads")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
