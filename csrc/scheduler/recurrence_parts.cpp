@@ -17,8 +17,10 @@ bool isStrided(const Expr& position, const Expr& step) {
 
 // Follows it back through further views, as far as they are strided.
 RecurrenceParts::Origin traced(RecurrenceParts::Origin origin, const Expr& step) {
-  while (origin.source->definition()->isView() &&
-         !origin.source->fusion()->isCutAfter(origin.source)) {
+  const auto isStored = [](const TensorView* tensor) {
+    return tensor->isFusionOutput() || tensor->fusion()->isCutAfter(tensor);
+  };
+  while (origin.source->definition()->isView() && !isStored(origin.source)) {
     const Operand& operand = origin.source->definition()->operands[0];
     std::vector<Expr> coordinates = operand.map.coordinates;
     for (Expr& each : coordinates) each = substitute(each, atCoordinates(origin.coordinates));

@@ -95,8 +95,10 @@ class StepCopier {
     const Tensor& all =
         loop_.results.emplace_back(nullptr, stack.stacked->dtype(), shapeOf(stack.stacked),
                                    evaluate(outer_.stridesOf(stack.stacked), outer_.bindings()));
-    const ExecutionPlan::View view{shapeOf(stack.value),
-                                   {all.strides().begin() + 1, all.strides().end()}};
+    ExecutionPlan::View view{shapeOf(stack.value),
+                             {all.strides().begin() + 1, all.strides().end()}};
+    // With no steps, strides that hold the length are 0.
+    if (loop_.length == 0) view.strides = contiguousStrides(view.sizes);
     const bool is_empty = std::ranges::count(view.sizes, 0) > 0;
     loop_.windows.push_back({loop_.results.size() - 1, view, 0, is_empty ? 0 : all.strides()[0]});
     TensorView* place =

@@ -110,6 +110,20 @@ TEST_P(Recurrences, OneFollowsAnother) {
   expectValues(neg(first.states[0]), {-6, -9});
 }
 
+TEST_P(Recurrences, AnOutputThatCopiesALastStateMayStartAnother) {
+  TensorView* x = counting({3, 2});
+  TensorView* middle = set(runningSum(list({0, 0}), x).states[0]);
+  expectValues(middle, {6, 9});
+  expectValues(runningSum(middle, x).states[0], {12, 18});
+}
+
+TEST_P(Recurrences, ABatchFirstResultMayHaveNoSteps) {
+  TensorView* x = counting({0, 2});
+  TensorView* stacked = runningSum(list({1, 2}), x).outputs[0];
+  fusion.setStrides(stacked, {1, x->size(0)});
+  expectTensor(stacked, {0, 2}, {});
+}
+
 TEST_P(Recurrences, AnyReductionMayReadTheState) {
   // The best path through two states, and where each step came from.
   TensorView* gains = input({2, 2}, {0, 5, 1, -1});

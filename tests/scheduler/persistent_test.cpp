@@ -99,10 +99,10 @@ TEST_P(Cells, ABlockHoldsItsShareOfEachWeight) {
   EXPECT_GE(blocks, 64);
   const MemoryPlan memory = memoryPlanAt(kernel, bindSteps(plan, arguments)[0]);
   for (const auto& [label, argument] : {std::pair("W_ih", 3), std::pair("W_hh", 2)}) {
-    const auto share =
-        static_cast<double>(arguments.end()[-argument].tensor().spanBytes() / blocks);
+    const int64_t share = arguments.end()[-argument].tensor().spanBytes() / blocks;
     EXPECT_EQ(memory.buffer(label).memory, MemoryType::Shared);
-    EXPECT_NEAR(static_cast<double>(memory.buffer(label).bytes), share, 0.02 * share);
+    EXPECT_GE(memory.buffer(label).bytes, share);
+    EXPECT_LE(memory.buffer(label).bytes, share + share / 50);  // gaps between rows
   }
   EXPECT_EQ(barriersInStep(kernel, kir::SyncScope::Grid), 1);
   EXPECT_EQ(compileCuda(emitCuda(kernel).text, 90).spilled_bytes, 0);

@@ -3,6 +3,7 @@
 #include <fusewright.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 namespace fusewright::test {
