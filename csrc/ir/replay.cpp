@@ -208,7 +208,9 @@ AxisMap matchAxes(const Crossing& crossing) {
   return follower.map();
 }
 
-size_t replay(const Crossing& crossing, size_t position) {
+namespace {
+
+size_t replayOnce(const Crossing& crossing, size_t position) {
   Operation& target = crossing.target();
   const Axes before = target.domain.loop();
   Axes leading = crossing.source().domain.loop();
@@ -228,9 +230,28 @@ size_t replay(const Crossing& crossing, size_t position) {
   for (IterDomain* axis : target.domain.loop()) {
     if (std::ranges::count(loop, axis) == 0) loop.push_back(axis);
   }
+  if (target.kind == Operation::Kind::Stack) {
+    std::ranges::stable_partition(
+        loop, [&](const IterDomain* axis) { return axis == target.domain.root()[0]; });
+  }
   const size_t unchanged = std::ranges::mismatch(before, loop).in1 - before.begin();
   target.inline_position = std::min(target.inline_position, unchanged);
   target.domain.setLoop(std::move(loop));
+  return shared;
+}
+
+}  // namespace
+
+size_t replay(const Crossing& crossing, size_t position) {
+  const size_t shared = replayOnce(crossing, position);
+  // A state and its Carry share a buffer, so what one gets the other must get too.
+  Operation& target = crossing.target();
+  const size_t all = target.domain.loop().size();
+  if (target.kind == Operation::Kind::Carry) replayOnce({&target, 1, /*to_producer=*/true}, all);
+  if (target.kind != Operation::Kind::State) return shared;
+  for (Operation* use : target.fusion().usesOf(target.outputs[0])) {
+    if (use->kind == Operation::Kind::Carry) replayOnce({use, 1, /*to_producer=*/false}, all);
+  }
   return shared;
 }
 

@@ -34,6 +34,7 @@ AxisMap matchAxes(const Crossing& crossing);
 
 // Transforms the target until its first loop axes are the counterparts of the source's first
 // `position`, and returns how many those are. If its own transforms disagree, they are dropped.
+// A Stack keeps its time axis outermost.
 size_t replay(const Crossing& crossing, size_t position);
 
 }  // namespace fusewright

@@ -20,7 +20,7 @@ Recurrence recurrence(const std::vector<TensorView*>& initial,
   }
   if (!length) length = sequences[0]->size(0);
   FW_CHECK(!length->varies(), "recurrence: the length ", *length, " must be known at launch");
-  fusion->requireAtMost(0, *length, "recurrence: the length must not be negative");
+  fusion->requireAtMost(0, *length, "recurrence: 0 must be at most the length");
 
   const RecurrenceBuilder builder(fusion, *length);
   std::vector<TensorView*> states;

@@ -37,7 +37,12 @@ class RecurrenceEmitter {
     const std::vector<TensorView*> results = emitElements();
     for (size_t i = 0; i < step_.loop.stacks; ++i) {
       std::vector<Expr> strides = work_.elements.stores[states_.size() + i].strides;
-      strides.insert(strides.begin(), step_.loop.results[i].strides()[0]);
+      const Tensor& all = step_.loop.results[i];
+      strides.insert(strides.begin(), all.strides()[0]);
+      // Any other layout may have strides that follow from the length.
+      if (all.strides() != contiguousStrides(all.sizes())) {
+        for (Expr& stride : strides) stride = addNumber(stride.offset());
+      }
       fusion_.addOutput(loops_.elements(builder_.stack(results[states_.size() + i]), 1), strides);
     }
     std::vector<TensorView*> carries;

@@ -41,7 +41,7 @@ double cyclesOf(const StepWork& work, const PersistentSchedule& schedule) {
   constexpr double kFactorsInCycle = 40;
   constexpr double kElementsInCycle = 2;
   double cycles = static_cast<double>(schedule.share * work.batch) / kElementsInCycle;
-  if (schedule.blocks > 1 && std::ranges::count(work.is_exchanged, true) > 0)
+  if (schedule.blocks > 1 && work.exchanges())
     cycles += schedule.is_cluster ? kClusterBarrier : kGridBarrier;
   for (const StepWork::Reduction& reduction : work.reductions) {
     const ReductionTile tile(work, reduction, schedule);
@@ -72,8 +72,8 @@ std::optional<PersistentSchedule> scheduleFor(const StepWork& work, const Target
   }
 
   schedule.blocks = ceilDiv(work.rows, schedule.share);
-  schedule.is_cluster =
-      target.hasClusters() && schedule.blocks > 1 && schedule.blocks <= kMaxClusterBlocks;
+  schedule.is_cluster = target.hasClusters() && work.exchanges() && schedule.blocks > 1 &&
+                        schedule.blocks <= kMaxClusterBlocks;
   const int64_t threads = kWarpSize * schedule.warps_y * schedule.warps_z;
   const bool has_too_many_totals =
       on_tensor_cores &&
@@ -130,8 +130,7 @@ int64_t weightBytes(const StepWork& work, const PersistentSchedule& schedule) {
 std::vector<PersistentSchedule> persistentSchedules(const StepWork& work, const Target& target) {
   // One block on each SM is resident whatever it needs. Blocks that never meet need not be.
   std::vector<int64_t> counts = {1, std::min(kMaxClusterBlocks, target.sm_count), target.sm_count};
-  if (work.reductions.empty() && std::ranges::count(work.is_exchanged, true) == 0)
-    counts = {ceilDiv(work.rows, kSmallBlock)};
+  if (work.reductions.empty() && !work.exchanges()) counts = {ceilDiv(work.rows, kSmallBlock)};
 
   const bool may_use_tensor_cores =
       !work.reductions.empty() && std::ranges::all_of(work.reductions, suitsTensorCores);

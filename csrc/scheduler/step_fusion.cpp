@@ -108,19 +108,28 @@ class StepCopier {
     return place;
   }
 
-  // An input keeps its value open, since the plan must serve any.
+  bool followsLength(const Scalar& scalar) const {
+    const Expr* expr = scalar.asExpr();
+    return expr != nullptr && !expr->varies() &&
+           std::ranges::any_of(
+               symbolsOf(outer_.fusion().resolve(parts_.steps.length)),
+               [&](const Expr& symbol) { return outer_.fusion().resolve(*expr).contains(symbol); });
+  }
+
+  // The kernels must serve any value of an input, and should serve any length.
   Scalar copyScalar(const Scalar& scalar) {
     const bool is_input =
         std::ranges::any_of(outer_.fusion().inputs(), [&](const Fusion::Input& input) {
           const auto* other = std::get_if<Scalar>(&input);
           return other != nullptr && toString(*other) == toString(scalar);
         });
-    if (!is_input) return scalar.asExpr() != nullptr ? Scalar(concrete(*scalar.asExpr())) : scalar;
+    if (!is_input && !followsLength(scalar))
+      return scalar.asExpr() != nullptr ? Scalar(concrete(*scalar.asExpr())) : scalar;
     if (const auto known = scalars_.find(toString(scalar)); known != scalars_.end())
       return known->second;
     const Scalar input = fusion_.defineScalar(scalar.dtype());
     fusion_.addInput(input);
-    loop_.windows.push_back({addOperand({.scalar = scalar})});
+    loop_.windows.push_back({addOperand({.scalar = is_input ? scalar : Scalar(concrete(scalar))})});
     return scalars_.emplace(toString(scalar), input).first->second;
   }
 

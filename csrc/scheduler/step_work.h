@@ -2,6 +2,7 @@
 // and then pointwise work on their results, all in the space of the step's results.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -50,6 +51,8 @@ struct StepWork {
   int64_t rows = 1;
   int64_t batch = 1;
   std::vector<bool> is_exchanged;  // by state: some element needs another element of it
+
+  bool exchanges() const { return std::ranges::count(is_exchanged, true) > 0; }
 };
 
 // Or why it has no such form. `situation` is that of the step's fusion, which gains operations.

@@ -83,6 +83,24 @@ TEST_F(RecurrenceSchedule, AWeightIsLoadedOnceAndTemporariesShareBytes) {
   run(kStack);
 }
 
+TEST_F(RecurrenceSchedule, TransformsPropagateAroundTheTimeAxis) {
+  defineFlipping({5, 50});
+  next->split(0, 16)->axis(1)->parallelize(TIDx);
+  transformAllLike(next);
+  parallelizeAllLike(next);
+  inferMemoryTypes(fusion);
+  EXPECT_EQ(stacked->axis(2)->getParallelType(), TIDx);
+  EXPECT_EQ(run().threads, 16);
+}
+
+TEST_F(RecurrenceSchedule, AStateFollowsItsLastValue) {
+  defineFlipping({5, 6});
+  stacked->split(1, 4);
+  step->computeAt(stacked, -1);
+  EXPECT_EQ(state->nDims(), 2);
+  run();
+}
+
 TEST_F(RecurrenceSchedule, AStateAndItsLastValueAreScheduledAlike) {
   defineFlipping({5, 6});
   last->split(0, 2);

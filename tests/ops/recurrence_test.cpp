@@ -184,6 +184,20 @@ TEST_F(RecurrenceLimits, AGridThatCannotBeResidentRunsStepByStep) {
   validate(cache, arguments);
 }
 
+TEST_F(RecurrenceLimits, ALengthInTheBodyOrInAStrideNeedsNoNewKernel) {
+  TensorView* initial = randomInput({2, 4});
+  TensorView* x = randomInput({3, 2, 4});
+  TensorView* means = recurrence({initial}, {x}, [&](const Tensors& states, const Tensors& inputs) {
+                        TensorView* mean = add(states[0], div(inputs[0], x->size(0)));
+                        return Recurrence{{mean}, {mean}};
+                      }).outputs[0];
+  fusion.setStrides(means, {4, 4 * x->size(0), 1});
+  FusionExecutorCache cache = cacheFor({means});
+  for (const int64_t length : {3, 4, 9})
+    validate(cache, {arguments[0], randomTensor({length, 2, 4})});
+  EXPECT_EQ(cache.compiledKernelCount(), 1);
+}
+
 TEST_F(RecurrenceLimits, MistakesNameTheirCause) {
   TensorView* state = list({1, 2});
   TensorView* x = counting({3, 2});

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <fstream>
 #include <future>
+#include <iostream>
 
 #include "runtime/driver.h"
 
@@ -136,6 +137,10 @@ Report run(const Trial& trial) {
     for (std::future<void>& job : jobs) job.get();
     Usage now = currentUsage();
     if (trial.simulate) now.gpu = 0;
+    if (trial.shows_progress) {
+      std::cerr << str("  after ", end, " cycles: heap ", now.heap >> 10, " KB, resident ",
+                       now.resident >> 10, " KB, GPU ", now.gpu >> 10, " KB\n");
+    }
     if (round < kRounds / 4) raise(report.early, now);
     if (round >= kRounds - kRounds / 4) raise(report.late, now);
   }

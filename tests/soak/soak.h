@@ -21,6 +21,7 @@ struct Trial {
   int jobs = 1;
   bool simulate = false;      // even if there is a GPU
   bool checks_values = true;  // which a mock GPU does not compute
+  bool shows_progress = false;
 };
 
 // In bytes.

@@ -33,7 +33,8 @@ int main(int argc, char** argv) {
   for (const Workload workload : workloads) {
     // Only NVRTC is slow enough to need the threads.
     const bool compiles = workload == Workload::Kernels && gpuAvailable();
-    const Trial trial{.workload = workload, .jobs = compiles ? cores : 1};
+    const Trial trial{
+        .workload = workload, .jobs = compiles ? cores : 1, .shows_progress = compiles};
     const Report report = run(trial);
     std::printf("%s: %s\n", toString(workload).c_str(), toString(report).c_str());
     std::fflush(stdout);
