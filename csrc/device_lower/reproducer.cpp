@@ -79,6 +79,23 @@ std::string argumentsCode(const Arguments& arguments) {
   return str("  return {\n", text, "  };\n");
 }
 
+constexpr const char* kCompileAll =
+    R"(void compileAll(const ExecutionPlan& plan, const Arguments& arguments) {
+  const std::vector<Bindings> bindings = bindSteps(plan, arguments);
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    if (const auto& loop = plan.steps[i].loop) {
+      if (loop->start) compileAll(loop->start->plan, loop->start->example);
+      for (const auto& body : loop->bodies) compileAll(body.plan, body.example);
+    } else if (const auto& kernel = plan.steps[i].kernel) {
+      const std::string source = emitCuda(*kernel).text;
+      kir::launchConfig(*kernel, bindings[i], kernel->target);
+      compileGenerated(source, kernel->target.architecture);
+    }
+  }
+}
+
+)";
+
 const char* callsCode(const CompileRequest& request) {
   const bool has_arguments = request.arguments != nullptr;
   if (request.is_automatic && !has_arguments) {
@@ -87,13 +104,7 @@ const char* callsCode(const CompileRequest& request) {
   if (request.is_automatic) {
     return R"(  const Arguments arguments = givenArguments();
   const ExecutionPlan plan = FusionExecutorCache(fusion, options).planFor(arguments, options.target);
-  const std::vector<Bindings> bindings = bindSteps(plan, arguments);
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    if (plan.steps[i].external) continue;
-    const std::string source = emitCuda(*plan.steps[i].kernel).text;
-    kir::launchConfig(*plan.steps[i].kernel, bindings[i], options.target);
-    compileGenerated(source, options.target.architecture);
-  }
+  compileAll(plan, arguments);
 )";
   }
   if (has_arguments) {
@@ -134,8 +145,9 @@ std::string reproducerOf(const CompileRequest& request) {
                               FusionPrinter(expressions).statements(request.fusion), "}\n\n");
   functions += str("LowerOptions givenOptions() {\n", optionsCode(request, expressions), "}\n\n");
   if (request.arguments != nullptr) {
-    functions += str("// Their memory is never touched.\nArguments givenArguments() {\n",
-                     argumentsCode(*request.arguments), "}\n\n");
+    functions +=
+        str("// Their memory is never touched.\nArguments givenArguments() {\n",
+            argumentsCode(*request.arguments), "}\n\n", request.is_automatic ? kCompileAll : "");
   }
   return str("#include <fusewright.h>\n\n#include <bit>\n\nusing namespace fusewright;\n\n",
              expressions.declarations(), "\n", functions,

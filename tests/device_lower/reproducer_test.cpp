@@ -31,12 +31,11 @@ std::string outputOf(const std::string& program) {
   const std::string command =
       str("exec 2>/dev/null; cd '", folder, "' && ulimit -c 0 && (sh '", buildFolder(),
           "/compile_program.sh' program.cpp program && exec ./program) >log 2>&1");
-  [[maybe_unused]] const int status =
-      std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   std::ostringstream output;
   output << std::ifstream(folder + "/log").rdbuf();
   std::filesystem::remove_all(folder);
-  return output.str();
+  return status == 0 ? output.str() : output.str() + "(failed)";
 }
 
 InternalError bugOf(const std::function<void()>& work) {
@@ -128,6 +127,16 @@ TEST_F(Reproducer, TheProgramMeetsTheSameBug) {
   y->definition()->opcode = Opcode::Add;  // with one operand
   const InternalError error = bugOf([&] { FusionExecutorCache(fusion).run(arguments); });
   EXPECT_THAT(outputOf(std::string(error.program())), HasSubstr(error.what()));
+}
+
+TEST_F(Reproducer, TheProgramCompilesTheStepsOfALoop) {
+  const auto cell = defineCell(Cell::Lstm, DataType::Float, /*is_cut=*/true);
+  const Arguments inputs = cellArguments(Cell::Lstm, DataType::Float, {3, 2, 4, 8});
+  const LowerOptions options;
+  const ExecutionPlan plan = FusionExecutorCache(*cell, options).plan(inputs);
+  ASSERT_TRUE(
+      std::ranges::any_of(plan.steps, [](const auto& step) { return step.loop != nullptr; }));
+  EXPECT_EQ(outputOf(reproducerOf({*cell, options, &inputs, /*is_automatic=*/true})), "");
 }
 
 // Prints many programs into one file, and holds what each rebuilds against its original.
