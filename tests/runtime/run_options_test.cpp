@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "runtime/parallel.h"
 
@@ -167,6 +168,18 @@ TEST(Parallel, ProgressIsCountedOnTheCallingThread) {
       });
   EXPECT_THAT(counts, ElementsAre(0, 1, 2, 3, 4, 5));
   for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
+}
+
+TEST(Parallel, ThreadsServeOneCallAfterAnother) {
+  int new_threads = 0;
+  for (int call = 0; call < 200; ++call) {
+    const auto count = [&](size_t /*job*/) {
+      thread_local bool is_new = true;
+      if (std::exchange(is_new, false)) ++new_threads;
+    };
+    runtime::runInParallel(1, count, nullptr);
+  }
+  EXPECT_LT(new_threads, 100);
 }
 
 TEST(Parallel, AJobsExceptionReachesTheCaller) {
