@@ -100,7 +100,8 @@ std::string toString(Workload workload) {
 
 // A sanitizer keeps what is freed resident, to catch late uses of it.
 bool Report::isFlat() const {
-  return late.heap - early.heap <= kNoise.heap && late.gpu - early.gpu <= kNoise.gpu &&
+  return late.heap - early.heap <= kNoise.heap + foreign_heap &&
+         late.gpu - early.gpu <= kNoise.gpu &&
          (isSanitized() || late.resident - early.resident <= kNoise.resident);
 }
 

@@ -36,6 +36,7 @@ struct Usage {
 struct Report {
   Usage early;
   Usage late;
+  int64_t foreign_heap = 0;  // growth that is allowed for, since another library causes it
 
   bool isFlat() const;
 };
