@@ -101,7 +101,8 @@ void checkOutputs(const Signature& signature, const Arguments& arguments,
   for (const Signature::Output& output : signature.outputs) {
     const Shape sizes = evaluate(output.sizes, bindings);
     const Shape strides = evaluate(output.strides, bindings);
-    FW_CHECK(!mayOverlapItself(sizes, strides),
+    const Tensor layout(nullptr, output.dtype, sizes, strides);  // throws if it is too large
+    FW_CHECK(!mayOverlapItself(layout.sizes(), layout.strides()),
              output.updates ? nameOf(signature, *output.updates) : "output " + output.name,
              " is written, but its elements overlap: it has sizes ", sizes, " and strides ",
              strides);
