@@ -188,7 +188,11 @@ Expr Facts::simplify(const Expr& expr, Substitution& done) const {
   if (const auto found = done.find(expr); found != done.end()) return found->second;
   const Expr joined = rejoin(expr);
   Expr result;
-  if (joined != expr) {
+  // Rejoining a dividend would hide the ranges of its digits, as in (64 * (i % 8) + i / 8) / 128.
+  const bool has_digits = expr.isDivision() && rejoin(expr.operands()[0]) != expr.operands()[0];
+  if (const Expr divided = has_digits ? simplifyDivision(expr) : expr; divided != expr) {
+    result = simplify(divided, done);
+  } else if (joined != expr) {
     result = simplify(joined, done);
   } else {
     std::vector<Expr> operands;

@@ -30,6 +30,18 @@ Condition dividesEvenly(const Transform& split, const AxisForms& forms) {
   return multipleOf(forms.extent(split.whole), forms.extent(is_inner ? split.inner : split.outer));
 }
 
+// x / d <= a is x <= a * d + d - 1, which costs no division, and which vectors can be tested by.
+Condition withoutQuotient(const Condition& bound) {
+  for (const auto& [coefficient, monomial] : bound.slack.terms()) {
+    if (coefficient != -1 || monomial.kind() != Expr::Kind::FloorDiv || !monomial.varies())
+      continue;
+    const int64_t divisor = monomial.operands()[1].asConstant().value_or(0);
+    if (divisor > 0)
+      return lessThan(monomial.operands()[0], (bound.slack + monomial + 1) * divisor);
+  }
+  return bound;
+}
+
 // The same layout on axes nearer the root. Splitting a position into digits only to add them up
 // again would leave divisions that the simplifier cannot always cancel.
 Layout withoutNeedlessDigits(Layout layout, const Domain& domain, const AxisForms& forms,
@@ -111,7 +123,7 @@ Indexer::Indexer(const Frame& frame, const Operation& operation, Extent extent)
 
 void Indexer::require(const Condition& in_range) {
   if (facts_.proves(in_range)) return;
-  addTo(guard_, in_range);
+  addTo(guard_, withoutQuotient(in_range));
   facts_.assume(in_range);
 }
 
@@ -207,9 +219,8 @@ kir::Access Indexer::address(const Layout& layout, const Positions& positions,
                              const Expr& start) const {
   Expr element = start;
   for (const auto& [axis, stride] : layout.strides) element = element + positions.at(axis) * stride;
-  element = facts_.simplify(element);
   return {layout.buffer,
-          layout.padding.gap > 0 ? facts_.simplify(layout.padded(element)) : element};
+          facts_.simplify(layout.padding.gap > 0 ? layout.padded(element) : element)};
 }
 
 kir::Access Indexer::write(const Layout& layout) const {
