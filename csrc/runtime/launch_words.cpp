@@ -16,23 +16,30 @@ constexpr size_t kWordsPerPage = 1024;
 class BarrierWords {
  public:
   CUdeviceptr of(const Queue& queue) {
-    const uint64_t stream_id = streamId(queue.stream);
     const std::lock_guard lock(mutex_);
+    if (isCapturing(queue.stream)) return newWord(queue.gpu);
+    const uint64_t stream_id = streamId(queue.stream);
     if (const auto found = words_.find(stream_id); found != words_.end()) return found->second;
     if (words_.size() == kWordsPerPage) return 0;
-    const SetupScope setup;
-    if (page_ == 0) {
-      const GpuScope primary(queue.gpu);  // the page outlives a green context
-      FW_CUDA(cuMemAlloc, &page_, kWordsPerPage * sizeof(uint32_t));
-    }
-    const CUdeviceptr word = page_ + words_.size() * sizeof(uint32_t);
-    FW_CUDA(cuMemsetD32Async, word, 0, 1, queue.stream);
-    return words_[stream_id] = word;
+    return words_[stream_id] = newWord(queue.gpu);
   }
 
  private:
+  CUdeviceptr newWord(const Gpu& gpu) {
+    if (taken_ == kWordsPerPage) {
+      const SetupScope setup;
+      const GpuScope primary(gpu);  // the page outlives a green context
+      FW_CUDA(cuMemAlloc, &page_, kWordsPerPage * sizeof(uint32_t));
+      FW_CUDA(cuMemsetD32Async, page_, 0, kWordsPerPage, gpu.own_stream);
+      FW_CUDA(cuStreamSynchronize, gpu.own_stream);
+      taken_ = 0;
+    }
+    return page_ + taken_++ * sizeof(uint32_t);
+  }
+
   std::mutex mutex_;
   CUdeviceptr page_ = 0;
+  size_t taken_ = kWordsPerPage;
   absl::flat_hash_map<uint64_t, CUdeviceptr> words_;
 };
 
@@ -96,7 +103,7 @@ FaultWords& faultWords() {
 
 CUdeviceptr barrierWordOf(const Queue& queue) {
   static auto* const words = new std::vector<BarrierWords>(gpuCount());
-  return isCapturing(queue.stream) ? 0 : (*words)[queue.gpu.ordinal].of(queue);
+  return (*words)[queue.gpu.ordinal].of(queue);
 }
 
 std::shared_ptr<const uint32_t> faultWordFor(const Gpu& gpu,

@@ -12,8 +12,8 @@
 namespace fusewright::runtime {
 
 // A barrier leaves its word ready for the next, so kernels that cannot run at once may share one:
-// those of one stream. It is 0 if there is none to spare, and during a capture, whose graph may be
-// launched on any stream.
+// those of one stream. A captured launch gets its own, since its graph may be launched on any
+// stream. It is 0 if there is none to spare.
 CUdeviceptr barrierWordOf(const Queue& queue);
 
 // A word of host memory, which any GPU can write, for kernels that have these messages. Once
