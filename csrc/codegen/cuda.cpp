@@ -86,10 +86,20 @@ class KernelPrinter {
   }
 
  private:
+  // To save registers, the CUDA compiler moves each load of such a kernel down to its use, so that
+  // few are in flight. It does not once it is told that one block on an SM is enough.
+  bool streamsIntoReduction() const {
+    const auto isScratch = [](const kir::Buffer& buffer) { return buffer.is_scratch; };
+    return std::ranges::any_of(kernel_.buffers, isScratch) &&
+           std::ranges::all_of(kernel_.buffers, [&](const kir::Buffer& buffer) {
+             return buffer.memory != MemoryType::Shared || isScratch(buffer);
+           });
+  }
+
   std::string heading(const CudaSource& source) {
     std::string text = "extern \"C\" __global__ void ";
     if (const auto threads = kernel_.threadsPerBlock().asConstant()) {
-      text += str("__launch_bounds__(", *threads, ") ");
+      text += str("__launch_bounds__(", *threads, streamsIntoReduction() ? ", 1" : "", ") ");
     }
     if (kernel_.cluster) {
       text += str("__cluster_dims__(",
