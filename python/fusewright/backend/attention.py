@@ -6,13 +6,14 @@ one, or the unfused math path. PyTorch picks it while AOTAutograd traces, so thi
 Dynamo's graph.
 """
 
+import contextlib
 from typing import Any
 
 import torch
 from torch import fx
 from torch.backends import cuda
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.nn.attention import SDPBackend
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from .fakes import all_equal, arguments_of, hint_of, is_plain
@@ -46,7 +47,7 @@ def simplify_attention(gm: fx.GraphModule) -> None:
     for call, changes in edits:
         if changes:
             call.args, call.kwargs = (), _arguments(call) | changes
-        if changes.keys() & {"grouped", "has_strided_mask"}:
+        if changes.keys() & {"grouped", "has_strided_mask", "has_changing_length"}:
             call.target = _attention
     for call in edited:  # last, since one call's result may be among another's new arguments
         _keep_layout(call)
@@ -109,6 +110,9 @@ def _changes(
             heads = [example_of(given[name]).shape[:2] for name in _PARAMETERS[:3]]
             if all(all_equal(each, heads[0]) for each in heads):
                 changes["grouped"] = tuple(grouped)
+    is_inference = query.is_cuda and not example_of(call).requires_grad
+    if is_inference and any(isinstance(length, torch.SymInt) for length in lengths):
+        changes["has_changing_length"] = True
     return changes
 
 
@@ -195,6 +199,7 @@ def _attention(
     attn_mask: torch.Tensor | None = None,
     grouped: tuple[torch.Tensor, ...] = (),
     has_strided_mask: bool = False,
+    has_changing_length: bool = False,
     **settings: Any,
 ) -> torch.Tensor:
     """Runs as AOTAutograd traces, and so under the graph's own `autocast` and `sdpa_kernel`."""
@@ -208,8 +213,33 @@ def _attention(
         keys, values = (x.squeeze(2) if x.dim() == 5 else x for x in grouped)
         if _fuses_groups(query, keys, values, attn_mask, settings):
             key, value, settings = keys, values, settings | {"enable_gqa": True}
-    result = scaled_dot_product_attention(query, key, value, attn_mask, **settings)
+    backends = _without_cudnn(query, key, value, attn_mask, settings) if has_changing_length else []
+    with sdpa_kernel(backends) if backends else contextlib.nullcontext():
+        result = scaled_dot_product_attention(query, key, value, attn_mask, **settings)
     return result if is_blind is None else result.masked_fill(is_blind, 0)
+
+
+def _parameters(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    settings: dict[str, Any],
+) -> Any:
+    if torch.is_autocast_enabled("cuda") and query.dtype != torch.float64:
+        query, key, value = (x.to(torch.get_autocast_dtype("cuda")) for x in (query, key, value))
+    flags = (bool(settings.get(name)) for name in ("is_causal", "enable_gqa"))
+    return cuda.SDPAParams(query, key, value, mask, float(settings.get("dropout_p", 0)), *flags)
+
+
+def _without_cudnn(*call: Any) -> list[SDPBackend]:
+    """The other fused kernels that can take it. cuDNN plans each new length, for some 40 ms."""
+    parameters = _parameters(*call)
+    can_use = {
+        SDPBackend.FLASH_ATTENTION: cuda.can_use_flash_attention,
+        SDPBackend.EFFICIENT_ATTENTION: cuda.can_use_efficient_attention,
+    }
+    return [backend for backend, can in can_use.items() if can(parameters)]
 
 
 def _fuses_groups(
@@ -222,10 +252,7 @@ def _fuses_groups(
     """Whether PyTorch would pick a fused kernel with `enable_gqa`. Not every kernel has it."""
     if not query.is_cuda:
         return query.is_cpu  # its one fused kernel does
-    if torch.is_autocast_enabled("cuda") and query.dtype != torch.float64:
-        query, key, value = (x.to(torch.get_autocast_dtype("cuda")) for x in (query, key, value))
-    dropout, is_causal = float(settings.get("dropout_p", 0)), bool(settings.get("is_causal"))
-    call = cuda.SDPAParams(query, key, value, mask, dropout, is_causal, True)
+    call = _parameters(query, key, value, mask, settings | {"enable_gqa": True})
     can_use: dict[int, Any] = {
         SDPBackend.FLASH_ATTENTION.value: cuda.can_use_flash_attention,
         SDPBackend.EFFICIENT_ATTENTION.value: cuda.can_use_efficient_attention,
