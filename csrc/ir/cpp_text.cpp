@@ -142,6 +142,7 @@ std::string code(Operation::Role role) {
     FW_NAME(Operation::Role, BoundOfMean)
     FW_NAME(Operation::Role, BoundedMean)
     FW_NAME(Operation::Role, SumOfMatmul)
+    FW_NAME(Operation::Role, InParts)
   }
   FW_BUG("unknown role");
 }

@@ -81,7 +81,8 @@ struct Operation {
     Scatter,
   };
   // Its part in a composite that the schedulers know; see ops/bounded_mean.h and ops/matmul.h.
-  enum class Role : uint8_t { None, BoundOfMean, BoundedMean, SumOfMatmul };
+  // A cat `InParts` is the only reader of its operands, which are written straight into it.
+  enum class Role : uint8_t { None, BoundOfMean, BoundedMean, SumOfMatmul, InParts };
 
   Kind kind = Kind::Input;
   std::string name;  // as the user called it, for messages only: "add", "pad"

@@ -1,5 +1,7 @@
 #include "kernel_ir/launch.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -23,6 +25,11 @@ class Magnitudes {
   }
 
   double of(const Expr& expr) {
+    if (const auto constant = expr.asConstant()) {
+      const double size = std::abs(static_cast<double>(*constant));
+      highest_ = std::max(highest_, size);
+      return size;
+    }
     if (const auto found = known_.find(expr); found != known_.end()) return found->second;
     double result = compute(expr);
     highest_ = std::max(highest_, result);
@@ -76,8 +83,8 @@ class Magnitudes {
   }
 
   const Bindings& bindings_;
-  std::unordered_map<Expr, double> index_limits_;
-  std::unordered_map<Expr, double> known_;
+  absl::flat_hash_map<Expr, double> index_limits_;
+  absl::flat_hash_map<Expr, double> known_;
   double highest_ = 0;
 };
 
@@ -215,8 +222,12 @@ bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings) {
       }
     }
   });
+  const bool takes_integers =
+      std::ranges::any_of(kernel.signature.inputs, [](const Signature::Input& input) {
+        return !input.is_tensor && input.symbol && !input.symbol->plainlyNonNegative();
+      });
   forEachStmt(kernel.body, [&](const Stmt& stmt) {
-    const std::vector<Expr> values = scalarValuesOf(stmt);
+    const std::vector<Expr> values = takes_integers ? scalarValuesOf(stmt) : std::vector<Expr>{};
     std::vector<Expr> exprs = exprsOf(stmt);
     for (const Expr& value : values) exprs.erase(std::ranges::find(exprs, value));
     for (const Expr& expr : exprs) magnitudes.of(expr);

@@ -32,6 +32,8 @@ inline constexpr std::array<ProductTile, 4> kWarpMmaTiles = {
 
 // The longest side of a box that the copy engine (TMA) moves, in elements.
 inline constexpr int64_t kLongestBulkSide = 256;
+// With more scratch than this, a reduction's results take turns through it, and pay in barriers.
+inline constexpr int64_t kMostScratchBytes = int64_t{48} * 1024;
 // The least that a load takes from global memory.
 inline constexpr int64_t kSectorBytes = 32;
 
@@ -39,21 +41,34 @@ inline constexpr int64_t kSectorBytes = 32;
 // on an H100.
 struct Rates {
   double launch = 1.8;
-  double grid_barrier = 3;
   double memory_latency = 0.7;
   double instructions = 190'000;        // counted for each thread
   double threads_for_full_issue = 384;  // an SM with fewer issues fewer instructions
   double hidden_instructions = 16;      // that a memory-bound kernel has time for, on each element
   double peak_bytes = 70'000;
-  double scattered_cost = 4;  // of a byte, where each thread uses a part of its sector
-  // The share of the shorter of memory time and compute time that the longer does not hide: where
-  // a block loads, computes and stores in turn and is alone on its SM, and where they overlap.
-  double unhidden_in_turns = 0.8;
-  double unhidden_in_stream = 0.2;
-  // The SM's share of the bytes that stay in the L2 cache between two passes, and what reading them
-  // again then costs, as a share of the first reading.
-  double cache_capacity = 150'000;
-  double cached_cost = 0.4;
+  double cached_cost = 0.4;  // of a byte that the L2 cache has, against one from memory
+
+  // Of a kernel that streams through memory, fitted to 12,000 candidates for random shapes.
+  double streaming_instructions = 240'000;  // counted with their index arithmetic
+  double instruction_latency = 0.0021;      // within one thread
+  double round_trip = 0.29;
+  double block_start = 0.048;
+  double grid_barrier = 3.2;
+  double cluster_wait = 2.9;       // of a block, for the others of its cluster
+  double cluster_barrier = 1.5;    // the part of that which no other block hides
+  double cluster_occupancy = 0.9;  // the share of the SMs that whole clusters can fill
+  double idle_wave = 0.06;         // what the empty part of the last wave costs, against a full one
+  // Of the shorter of memory time and compute time, what a block that is alone on its SM adds.
+  double unhidden_alone = 0.3;
+  double cache_capacity = 105'000;  // the SM's share of what the L2 cache holds between two passes
+  // In bytes of memory traffic: a short piece that a block reads or writes, and a byte that is
+  // written to a part of a sector.
+  double read_burst = 10;
+  double written_burst = 16;
+  double partial_write = 1.65;
+  // In bytes between an SM and the L2 cache.
+  double cached_read = 0.1;
+  double cached_write = 3.8;
 
   // Of a tiled matrix product, fitted on an H200. Tensor cores' rates count multiply-adds.
   double warp_mma = 0.5e6;  // a cautious guess, for a GPU with no figure of its own

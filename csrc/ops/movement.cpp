@@ -256,19 +256,12 @@ TensorView* pad(TensorView* x, const std::vector<Expr>& widths, const Scalar& va
   return defineMove(x->fusion(), "pad", sizes, std::move(operands), x->dtype());
 }
 
-TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
-  FW_CHECK(!pieces.empty(), "cat needs at least one tensor");
-  DataType dtype = DataType::Bool;
-  for (TensorView* piece : pieces) dtype = promoteTypes(dtype, nonNull(piece, "cat")->dtype());
-  // A kernel tests every piece for each element, and takes only so many pointers.
-  constexpr ptrdiff_t kMostPieces = 16;
-  if (std::ssize(pieces) > kMostPieces) {
-    // Otherwise a part would take its own common type, which may round what the whole's holds.
-    std::vector<TensorView*> alike = pieces;
-    for (TensorView*& piece : alike) piece = inType(dtype, piece);
-    const auto middle = alike.begin() + std::ssize(alike) / 2;
-    return cat({cat({alike.begin(), middle}, axis), cat({middle, alike.end()}, axis)}, axis);
-  }
+namespace {
+
+// A kernel tests every piece for each element, and takes only so many pointers.
+constexpr size_t kMostPieces = 16;
+
+TensorView* joinPieces(const std::vector<TensorView*>& pieces, int64_t axis, DataType dtype) {
   TensorView* first = pieces[0];
   const size_t joined = wrapAxis(axis, first->rank(), about("cat", first));
   std::vector<Operand> operands;
@@ -293,6 +286,32 @@ TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
   std::vector<Expr> sizes = first->sizes();
   sizes[joined] = end;
   return defineMove(first->fusion(), "cat", sizes, std::move(operands), dtype);
+}
+
+bool viewsGiven(const TensorView* x) {
+  while (!x->isGiven() && x->definition()->isView()) x = x->definition()->operands[0].tensor;
+  return x->isGiven();
+}
+
+}  // namespace
+
+TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
+  FW_CHECK(!pieces.empty(), "cat needs at least one tensor");
+  DataType dtype = DataType::Bool;
+  for (TensorView* piece : pieces) dtype = promoteTypes(dtype, nonNull(piece, "cat")->dtype());
+  if (pieces.size() <= kMostPieces) return joinPieces(pieces, axis, dtype);
+
+  // A computed piece is a part by itself, which the kernel that computes it can store.
+  std::vector<TensorView*> parts;
+  for (auto first = pieces.begin(); first != pieces.end();) {
+    const auto limit = first + std::min<ptrdiff_t>(kMostPieces, pieces.end() - first);
+    const auto last = std::max(std::find_if_not(first, limit, viewsGiven), first + 1);
+    parts.push_back(joinPieces({first, last}, axis, dtype));
+    first = last;
+  }
+  TensorView* whole = joinPieces(parts, axis, dtype);
+  whole->definition()->role = Operation::Role::InParts;
+  return whole;
 }
 
 TensorView* gather(TensorView* x, int64_t axis, TensorView* index) {

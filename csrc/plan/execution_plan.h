@@ -43,6 +43,15 @@ struct ExecutionPlan {
       return call ? results.size() - countReturnedResults(call->returns) : overwrites ? 1 : 0;
     }
   };
+  // A tensor that kernels fill a part at a time, and the place of one part in it.
+  struct Whole {
+    size_t slot;
+    Tensor layout;  // without data
+  };
+  struct Part {
+    size_t whole;
+    int64_t offset = 0;  // in elements
+  };
   // A recurrence that runs step by step; it is defined below.
   struct Loop;
   struct Step {
@@ -52,9 +61,14 @@ struct ExecutionPlan {
     std::vector<Source> inputs;    // one for each input of the kernel's signature
     std::vector<size_t> outputs;   // likewise, the slots to fill
     std::vector<size_t> released;  // slots, of arguments too, that nothing reads after this step
-    std::optional<External> external;  // in the place of a kernel
-    std::shared_ptr<const Loop> loop;  // likewise
+    std::optional<External> external;             // in the place of a kernel
+    std::shared_ptr<const Loop> loop;             // likewise
+    std::vector<Whole> begins = {};               // those of which it writes the first part
+    std::vector<std::optional<Part>> parts = {};  // by output, unless none is one
 
+    const Part* partOf(size_t output) const {
+      return output < parts.size() && parts[output] ? &*parts[output] : nullptr;
+    }
     // The layouts of the outputs, for a step that has no kernel.
     const std::vector<Tensor>& results() const;
   };

@@ -16,4 +16,23 @@ struct SlotContents {
 // Fills in each step's `released`, and the plan's `arena` and `offsets`.
 void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& contents);
 
+// Which of an arena's buffers lie below which. For nearby sizes, keeping that order takes a
+// fraction of the packer's time, and packs about as well.
+class ArenaOrder {
+ public:
+  ArenaOrder() = default;
+  explicit ArenaOrder(const ExecutionPlan& plan);
+
+  // For a copy of that plan, whose slots now have these bytes.
+  void place(ExecutionPlan& plan, const std::vector<int64_t>& bytes) const;
+
+ private:
+  struct Buffer {
+    size_t index;  // among the arena plan's
+    size_t slot;
+    std::vector<size_t> below = {};  // positions in `buffers_`
+  };
+  std::vector<Buffer> buffers_;  // those outside the arena, and then the others by offset
+};
+
 }  // namespace fusewright

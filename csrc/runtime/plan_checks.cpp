@@ -23,7 +23,9 @@ void checkArena(const ExecutionPlan& plan, const std::vector<const Tensor*>& lay
   if (plan.offsets.empty()) return;
   absl::btree_map<int64_t, size_t> live;  // slots, by offset
   for (const ExecutionPlan::Step& step : plan.steps) {
-    for (const size_t slot : step.outputs) {
+    std::vector<size_t> made = step.outputs;
+    for (const ExecutionPlan::Whole& whole : step.begins) made.push_back(whole.slot);
+    for (const size_t slot : made) {
       const std::optional<int64_t>& offset = plan.offsets[slot];
       if (!offset) continue;
       const auto above = live.lower_bound(*offset);

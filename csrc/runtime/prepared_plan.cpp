@@ -31,6 +31,10 @@ std::vector<const ExecutionPlan::View*> viewsOfCaller(const ExecutionPlan& plan)
   return views;
 }
 
+Tensor placeIn(const Tensor& whole, const Tensor& layout, int64_t offset) {
+  return whole.asStrided(layout.sizes(), layout.strides(), layout.numel() > 0 ? offset : 0);
+}
+
 }  // namespace
 
 PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu,
@@ -41,6 +45,9 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
   checkMemory(arguments);
   findUnreadArguments(arguments.size());
   std::vector<const CudaSource*> sources;
+  // Repeated layers launch the same kernels with the same sizes, which need working out only once.
+  std::unordered_map<const kir::Kernel*, std::vector<size_t>> launches_of;
+  std::vector<size_t> first_alike(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     const ExecutionPlan::Step& step = plan_.steps[i];
     if (step.external) {
@@ -61,6 +68,14 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
       if (const auto* number = std::get_if<int64_t>(&source))
         steps_[i].numbers.emplace_back(*number);
     }
+    std::vector<size_t>& others = launches_of[step.kernel.get()];
+    const auto same =
+        std::ranges::find_if(others, [&](size_t other) { return bindings[other] == bindings[i]; });
+    first_alike[i] = same != others.end() ? *same : others.emplace_back(i);
+    if (first_alike[i] != i) {
+      steps_[i].config = steps_[*same].config;
+      continue;
+    }
     // The dumps come first: they show why a kernel does not fit.
     sources.push_back(&store.add(step.kernel, bindings[i]));
     steps_[i].config = kir::launchConfig(*step.kernel, bindings[i], step.kernel->target);
@@ -73,10 +88,14 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
   auto next_source = sources.begin();
   for (size_t i = 0; i < steps_.size(); ++i) {
     if (!plan_.steps[i].kernel) continue;
+    if (first_alike[i] != i) {
+      steps_[i].launcher = steps_[first_alike[i]].launcher;
+      continue;
+    }
     const CudaSource& source = **next_source++;
     const Module& module = store.moduleFor(source, *gpu, steps_[i].config.threads());
-    steps_[i].launcher.emplace(*plan_.steps[i].kernel, source, module, *gpu, bindings[i],
-                               steps_[i].config);
+    steps_[i].launcher = std::make_shared<const Launcher>(*plan_.steps[i].kernel, source, module,
+                                                          *gpu, bindings[i], steps_[i].config);
   }
 }
 
@@ -88,7 +107,9 @@ void PreparedPlan::chooseLayouts(const std::vector<Bindings>& bindings) {
   if (plan_.arena.bytes > 0)
     arena_layout_.emplace(nullptr, DataType::UInt8, Shape{plan_.arena.bytes}, Shape{1}, device);
   for (size_t i = 0; i < steps_.size(); ++i) {
-    const ExecutionPlan::Step& step = plan_.steps[i];
+    ExecutionPlan::Step& step = plan_.steps[i];
+    for (auto& [slot, layout] : step.begins)
+      layout = {nullptr, layout.dtype(), layout.sizes(), layout.strides(), device};
     std::vector<Tensor>& layouts = steps_[i].layouts;
     for (size_t k = 0; k < step.outputs.size(); ++k) {
       if (!step.kernel) {
@@ -114,8 +135,12 @@ void PreparedPlan::checkMemory(const Arguments& arguments) const {
   }
   for (size_t i = 0; i < steps_.size(); ++i) {
     const ExecutionPlan::Step& step = plan_.steps[i];
-    for (size_t k = 0; k < step.outputs.size(); ++k)
-      layouts[step.outputs[k]] = &steps_[i].layouts[k];
+    for (const ExecutionPlan::Whole& whole : step.begins) layouts[whole.slot] = &whole.layout;
+    for (size_t k = 0; k < step.outputs.size(); ++k) {
+      const Tensor& layout = *(layouts[step.outputs[k]] = &steps_[i].layouts[k]);
+      if (const ExecutionPlan::Part* part = step.partOf(k); part != nullptr && layout.numel() > 0)
+        layouts[part->whole]->asStrided(layout.sizes(), layout.strides(), part->offset);
+    }
     if (step.external && step.external->call) checkViews(step, *step.external->call, layouts);
   }
   checkArena(plan_, layouts);
@@ -134,11 +159,10 @@ void PreparedPlan::findUnreadArguments(size_t argument_count) {
   }
 }
 
-Tensor PreparedPlan::provide(size_t step, size_t output, const Slots& slots,
+Tensor PreparedPlan::provide(size_t slot, const Tensor& layout, const Slots& slots,
                              const RunOptions& options) const {
-  const Tensor& layout = steps_[step].layouts[output];
   if (arena_layout_) {
-    if (const std::optional<int64_t>& offset = plan_.offsets[plan_.steps[step].outputs[output]])
+    if (const std::optional<int64_t>& offset = plan_.offsets[slot])
       return slots.inArena(layout, *offset);
   }
   return allocateLike(layout, options);
@@ -159,10 +183,16 @@ void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& option
     const auto* slot = std::get_if<ExecutionPlan::Slot>(&source);
     inputs.push_back(slot != nullptr ? &slots[slot->index] : &*number++);
   }
+  for (const auto& [slot, layout] : planned.begins)
+    slots.fill(slot, provide(slot, layout, slots, options));
   absl::InlinedVector<void*, 8> outputs;
   for (size_t k = 0; k < layouts.size(); ++k) {
     const std::optional<size_t> updates = kernel.signature.outputs[k].updates;
-    Tensor output = updates ? inputs[*updates]->tensor() : provide(step, k, slots, options);
+    const ExecutionPlan::Part* part = planned.partOf(k);
+    Tensor output = updates ? inputs[*updates]->tensor()
+                    : part != nullptr
+                        ? placeIn(slots[part->whole].tensor(), layouts[k], part->offset)
+                        : provide(planned.outputs[k], layouts[k], slots, options);
     outputs.push_back(output.data());
     slots.fill(planned.outputs[k], std::move(output));
   }
@@ -172,7 +202,11 @@ void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& option
   }
   const std::vector<Tensor> results = simulate(kernel, slots.inputsOf(planned));
   for (size_t k = 0; k < results.size(); ++k) {
-    if (results[k].data() != outputs[k] && results[k].numel() > 0) {
+    if (planned.partOf(k) != nullptr) {
+      // Other parts may lie within its span.
+      const Tensor& part = slots[planned.outputs[k]].tensor();
+      for (int64_t i = 0; i < part.numel(); ++i) part.set(i, results[k].get(i));
+    } else if (results[k].data() != outputs[k] && results[k].numel() > 0) {
       std::memcpy(outputs[k], results[k].data(), results[k].spanBytes());
     }
   }
@@ -189,8 +223,9 @@ void PreparedPlan::runExternal(size_t step, Slots& slots, const RunOptions& opti
     tensors.push_back(slots.viewed(std::get<ExecutionPlan::Slot>(source)));
   }
   for (size_t k = 0; k < provided; ++k) {
-    Tensor result = k == 0 && external.overwrites ? tensors[*external.overwrites]
-                                                  : provide(step, k, slots, options);
+    Tensor result = k == 0 && external.overwrites
+                        ? tensors[*external.overwrites]
+                        : provide(planned.outputs[k], layouts[k], slots, options);
     if (external.call) tensors.push_back(result);
     slots.fill(planned.outputs[k], std::move(result));
   }

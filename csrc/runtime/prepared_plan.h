@@ -29,7 +29,7 @@ class PreparedPlan {
     std::vector<Argument> numbers;  // those among the inputs, in order
     std::vector<Tensor> layouts;    // of the outputs, without data
     kir::LaunchConfig config;
-    std::optional<Launcher> launcher;
+    std::shared_ptr<const Launcher> launcher;
     // Of a loop.
     std::unique_ptr<const PreparedPlan> start;
     std::vector<PreparedPlan> bodies;
@@ -38,7 +38,8 @@ class PreparedPlan {
   void chooseLayouts(const std::vector<Bindings>& bindings);
   void checkMemory(const Arguments& arguments) const;
   void findUnreadArguments(size_t argument_count);
-  Tensor provide(size_t step, size_t output, const Slots& slots, const RunOptions& options) const;
+  Tensor provide(size_t slot, const Tensor& layout, const Slots& slots,
+                 const RunOptions& options) const;
   void runKernel(size_t step, Slots& slots, const RunOptions& options) const;
   void runExternal(size_t step, Slots& slots, const RunOptions& options) const;
   void runLoop(size_t step, Slots& slots, const RunOptions& options) const;

@@ -31,6 +31,8 @@ std::vector<Bindings> bindSteps(const ExecutionPlan& plan, const Arguments& argu
       }
       continue;
     }
+    for (const auto& [slot, layout] : step.begins)
+      slots.fill(slot, standIn(layout.dtype(), layout.sizes(), layout.strides()));
     const Signature& signature = step.kernel->signature;
     const Arguments inputs = slots.inputsOf(step);
     bound = bindArguments(signature, inputs);

@@ -11,16 +11,19 @@ constexpr size_t kMostKeptKernels = 4096;
 
 Bindings exampleFor(const KernelWriter& writer) {
   Arguments arguments;
-  for (const KernelInput& input : writer.inputs) {
-    if (input.tensor != nullptr) {
-      addStandIn(arguments, input.tensor->dtype(), input.layout(writer.bound),
-                 writer.bound.misalignmentOf(input.tensor));
-    } else {
-      arguments.emplace_back(
-          input.scalar.dtype() == DataType::Int64 ? writer.bound.hint(input.scalar) : 0);
-    }
-  }
+  for (const KernelInput& input : writer.inputs)
+    arguments.push_back(
+        input.value(writer.bound).standIn(writer.bound.bindings(), arguments.size()));
   return bindArguments(writer.fusion.signature(), arguments);
+}
+
+double timeToBeat(const Problem& problem, const Choice& best, double margin) {
+  constexpr double kTunedMargin = 0.9;
+  // The estimate of a short streaming kernel is no more exact than this.
+  constexpr double kLeastMicroseconds = 1;
+  if (!best.candidate) return best.time;
+  return best.time * (best.candidate->is_tuned ? std::min(margin, kTunedMargin) : margin) -
+         (problem.alone() != nullptr ? kLeastMicroseconds : 0);
 }
 
 }  // namespace
@@ -47,22 +50,44 @@ LoweredKernel KernelCache::lower(const BoundFusion& bound, const Candidate& cand
   return {candidate, *found, std::move(writer.inputs), evaluate((*found)->shared_bytes, example)};
 }
 
+Candidates KernelCache::allCandidates(const BoundFusion& bound, const SharedGraph& graph) const {
+  Problem problem(bound, target(), graph);
+  problem.wants_all = true;
+  Candidates all;
+  for (const Strategy& strategy : strategies())
+    std::ranges::move(strategy.offer(problem), std::back_inserter(all));
+  return all;
+}
+
+double KernelCache::timeOf(const BoundFusion& bound, const SharedGraph& graph) {
+  if (graph->stages.size() != 1) return choose(bound, graph).time;
+  if (times_.size() > kMostKeptKernels) times_.clear();
+  const auto [known, is_new] =
+      times_.try_emplace(StageProperties(bound, graph, target()).fingerprint());
+  if (is_new) known->second = choose(bound, graph).time;
+  return known->second;
+}
+
 Choice KernelCache::choose(const BoundFusion& bound, const SharedGraph& graph, double of_interest) {
-  Problem problem{bound, target(), graph};
-  if (graph->recurrence == nullptr) problem.properties.emplace(bound, graph, target());
+  const Problem problem(bound, target(), graph);
   Choice best;
   for (const Strategy& strategy : strategies()) {
-    if (best.candidate && strategy.margin == 0) continue;
+    if (best.candidate &&
+        (strategy.margin == 0 || !problem.isWorthImproving(*best.candidate, best.time)))
+      continue;
+    std::unordered_map<const KernelGraph*, double> times_of_rest;
     bool is_ours = false;
     bool suits_copy_engine = true;
     for (Candidate& candidate : strategy.offer(problem)) {
       const double to_beat =
-          best.candidate ? best.time * (is_ours ? candidate.margin : strategy.margin) : best.time;
+          timeToBeat(problem, best, is_ours ? candidate.margin : strategy.margin);
       Work work = candidate.work;
       if (estimateTime(work, target()) >= to_beat ||
           (candidate.copies_in_bulk && !suits_copy_engine))
         continue;
-      const double later = candidate.rest ? choose(bound, candidate.rest).time : 0;
+      const auto [rest, is_new] = times_of_rest.try_emplace(candidate.rest.get(), 0);
+      if (is_new && candidate.rest) rest->second = choose(bound, candidate.rest).time;
+      const double later = rest->second;
       const double estimate = estimateTime(work, target()) + later;
       if (estimate >= to_beat) continue;
       int64_t shared_bytes = candidate.least_shared_bytes;
@@ -70,8 +95,11 @@ Choice KernelCache::choose(const BoundFusion& bound, const SharedGraph& graph, d
           shared_bytes <= target().shared_bytes_per_block) {
         try {
           const LoweredKernel lowered = lower(bound, candidate);
-          work.shared_bytes = shared_bytes = lowered.shared_bytes;
-          work.registers = kir::estimateRegisters(*lowered.kernel);
+          shared_bytes = lowered.shared_bytes;
+          if (work.is_pipelined) {
+            work.shared_bytes = shared_bytes;
+            work.registers = kir::estimateRegisters(*lowered.kernel);
+          }
         } catch (const ScheduleError&) {
           if (!candidate.copies_in_bulk) throw;
           suits_copy_engine = false;

@@ -2,6 +2,8 @@
 // arguments.
 #pragma once
 
+#include <map>
+
 #include "ir/fusion_key.h"
 #include "scheduler/strategy/strategy.h"
 
@@ -29,6 +31,10 @@ class KernelCache {
   // It lowers only the candidates that need room, and may take less time than is `of_interest`.
   Choice choose(const BoundFusion& bound, const SharedGraph& graph,
                 double of_interest = std::numeric_limits<double>::infinity());
+  // That of its choice. It remembers, so that repeated layers do not repeat the search.
+  double timeOf(const BoundFusion& bound, const SharedGraph& graph);
+  // Whatever their time, and whether they fit or not.
+  Candidates allCandidates(const BoundFusion& bound, const SharedGraph& graph) const;
   // A ScheduleError means that `updates` cannot be made in place.
   LoweredKernel lower(const BoundFusion& bound, const Candidate& candidate,
                       const Updates& updates = {});
@@ -38,6 +44,7 @@ class KernelCache {
   // By the scheduled fusion; the variants differ in what they assume of the arguments.
   std::unordered_map<FusionKey, std::vector<std::shared_ptr<const kir::Kernel>>, FusionKey::Hash>
       kernels_;
+  std::map<Shape, double> times_;  // by fingerprint
 };
 
 }  // namespace fusewright

@@ -31,6 +31,14 @@ class Loops {
     return tensor_->axis(position + 1);
   }
 
+  // Gives a loop of one step around `axis`.
+  IterDomain* wrap(IterDomain*& axis) {
+    if (axis == nullptr) return nullptr;
+    const int64_t position = positionOf(axis);
+    axis = tensor_->split(position, 1, /*inner=*/false)->axis(position + 1);
+    return tensor_->axis(position);
+  }
+
   IterDomain* merge(IterDomain* outer, IterDomain* inner) {
     if (outer == nullptr || inner == nullptr) return outer == nullptr ? inner : outer;
     const int64_t position = positionOf(outer) - (positionOf(inner) < positionOf(outer) ? 1 : 0);

@@ -1,5 +1,6 @@
 // ops/composite.h. Its structs become tuples.
 #include "module.h"
+#include "ops/define.h"
 
 namespace fusewright::python {
 namespace {
@@ -101,6 +102,8 @@ void bindComposites(nb::module_& m) {
         return std::tuple(result.output, result.mask);
       },
       "x"_a, "probability"_a, "seed"_a, "offset"_a, "The output, and a mask of what was kept.");
+  m.def("_bounded_mean", &boundedMean, "x"_a, "axes"_a,
+        "The mean that a norm takes, with its axes kept.");
   m.def("softmax", &softmax, "x"_a, "axis"_a);
   m.def("log_softmax", &logSoftmax, "x"_a, "axis"_a);
   m.def("softmax_backward", &softmaxBackward, "grad"_a, "y"_a, "axis"_a);

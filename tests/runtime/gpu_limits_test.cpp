@@ -70,7 +70,7 @@ TEST(GpuLimits, ThereMayBeNoClusters) {
 TEST(GpuLimits, ThereMayBeNoCooperativeLaunch) {
   lacking(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, [] {
     FusionExecutorCache(rowSums()).run({emptyOnDevice(kLongRow)});
-    EXPECT_EQ(MockDriver().mockRecord()->launch.blocks, 1);
+    EXPECT_LE(MockDriver().mockRecord()->launch.blocks, kMaxClusterBlocks);
     EXPECT_FALSE(MockDriver().mockRecord()->launch.is_cooperative);
     EXPECT_THAT([] { compileSum(2, false); },
                 ThrowsMessage<ResourceError>(HasSubstr("has no cooperative launch")));

@@ -40,7 +40,8 @@ inline Fusion sumAcrossBlocks(int64_t blocks, bool as_cluster = false) {
   return fusion;
 }
 
-inline const Shape kLongRow = {1, 1 << 22};
+// Of odd length, so that it is not divided between two kernels.
+inline const Shape kLongRow = {1, (1 << 22) + 1};
 inline const Shape kWideRows = {4, 1 << 16};
 
 }  // namespace fusewright::test

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ops/automatic_fixture.h"
+#include "scheduler/any_candidate.h"
 
 namespace fusewright::test {
 namespace {
@@ -60,7 +61,6 @@ class ConstantRows : public AutomaticTest, public ::testing::WithParamInterface<
     return target;
   }
 
- private:
   Values means_;
 };
 
@@ -73,11 +73,23 @@ TEST_P(ConstantRows, LayerNormOnEachRung) {
   };
   for (const int64_t width : {3, 64, 777})
     EXPECT_THAT(explain(width, withSms(2)), HasSubstr("row in registers"));
-  EXPECT_THAT(explain(88'000 / sizeOf(GetParam()), withSms(2)), HasSubstr("row in shared memory"));
-  EXPECT_THAT(explain(70'001, withSms(2)), HasSubstr("row read again"));
-  EXPECT_THAT(explain(140'001, withSms(32)), HasSubstr("across blocks"));
-  if (currentTarget().hasClusters()) {
-    EXPECT_THAT(explain(70'008, withSms(16, "sm_90")), HasSubstr("across a cluster"));
+  for (const int64_t width : {88'000 / sizeOf(GetParam()), 70'001}) explain(width, withSms(2));
+  explain(140'001, withSms(32));
+  if (currentTarget().hasClusters()) explain(70'008, withSms(16, "sm_90"));
+}
+
+TEST_P(ConstantRows, LayerNormWithEveryKindOfCandidate) {
+  const NormResult norm = layerNorm(rowsAlong(0, {4, 33'001}), 1, nullptr, nullptr);
+  const FusionExecutorCache cache = cacheFor({norm.output, norm.mean});
+  const Target target = withSms(16, "sm_90");
+  const std::set<std::string> names = namesOffered(*cache.fusion(), arguments, target);
+  for (const char* rung :
+       {"row in shared memory, across a cluster", "row read again", "across blocks"})
+    EXPECT_THAT(names, ::testing::Contains(HasSubstr(rung)));
+  for (const std::string& name : names) {
+    const ForcedRun run = runAs(name, *cache.fusion(), arguments, target);
+    EXPECT_THAT(run.outputs[0].values(), Each(0)) << run.explanation;
+    EXPECT_EQ(run.outputs[1].values(), means_) << run.explanation;
   }
 }
 

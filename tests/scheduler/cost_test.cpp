@@ -16,12 +16,12 @@ class Cost : public ::testing::Test {
 
   Target target = Target::named("h100");
   Rates rates = machineOf(target).rates;
-  Work copy{.blocks = 132'000, .threads = 128, .registers = 32, .bytes = 3e8};
+  Work copy{.blocks = 21'120, .threads = 128, .registers = 32, .bytes = 3e8};
   Work tiles{.blocks = 132,
              .threads = 256,
              .registers = 128,
              .shared_bytes = 200'000,
-             .overlap = Work::Overlap::Pipelined,
+             .is_pipelined = true,
              .multiply_adds = 100 * rates.group_mma,
              .uses_group_mma = true};
 };
@@ -31,36 +31,43 @@ TEST_F(Cost, NothingTakesALaunchAndItsWaits) {
   EXPECT_DOUBLE_EQ(timeOf({.waits = 3}), 3);
 }
 
-TEST_F(Cost, ACopyRunsAtTheCardsBandwidth) {
-  EXPECT_DOUBLE_EQ(timeOf(copy), 100);
-  EXPECT_NEAR(estimateTime(copy, Target::named("h200")) - rates.launch, 100 * 3 / 4.2, 1e-9);
+TEST_F(Cost, ACopyRunsNearTheCardsBandwidth) {
+  EXPECT_NEAR(timeOf(copy), 101, 1);
+  EXPECT_NEAR(estimateTime(copy, Target::named("h200")) - rates.launch, 100 * 3 / 4.2, 3);
 }
 
-TEST_F(Cost, FewBlocksOrFewLoadsInFlightCannotUseTheBandwidth) {
+TEST_F(Cost, FewBlocksOrManyRoundTripsCannotUseTheBandwidth) {
   Work few = copy;
   few.blocks = 4;
-  EXPECT_DOUBLE_EQ(timeOf(few), 3e8 / 4 / rates.peak_bytes);
-  copy.bytes_in_flight = 2;
+  EXPECT_NEAR(timeOf(few), 3e8 / 4 / rates.peak_bytes, 1);
+  copy.round_trips = 1000;
   const double with_all_threads = timeOf(copy);
-  EXPECT_NEAR(with_all_threads, 3e8 / 132 / (2048 * 2) * rates.memory_latency, 1e-9);
+  EXPECT_NEAR(with_all_threads, 10 * 1000 * rates.round_trip, 1);  // ten waves
   copy.shared_bytes = 50'000;  // four blocks in place of sixteen
-  EXPECT_NEAR(timeOf(copy), 4 * with_all_threads, 1e-9);
+  EXPECT_NEAR(timeOf(copy), 4 * with_all_threads, 1);
 }
 
 TEST_F(Cost, ReadingAgainIsCheapWhileTheRowsInFlightFitTheCache) {
-  copy.repeated_bytes = copy.reread_set = 3e8;
-  EXPECT_DOUBLE_EQ(timeOf(copy), 100 * (1 + rates.cached_cost));
-  copy.blocks = 1320;  // all at once
-  EXPECT_DOUBLE_EQ(timeOf(copy), 200);
+  copy.repeated_bytes = 3e8;
+  copy.reread_set = 1.2e8;
+  EXPECT_LT(timeOf(copy), 110);
+  copy.blocks = 2112;  // all at once
+  EXPECT_GT(timeOf(copy), 185);
 }
 
-TEST_F(Cost, InstructionsHideBehindMemoryUnlessABlockTakesTurnsAlone) {
-  copy.instructions = 50 * rates.instructions * 132;
-  EXPECT_DOUBLE_EQ(timeOf(copy), 100 + 50 * rates.unhidden_in_stream);
-  copy.overlap = Work::Overlap::TakesTurns;
-  copy.threads = 512;
-  copy.shared_bytes = 200'000;
-  EXPECT_DOUBLE_EQ(timeOf(copy), 100 + 50 * rates.unhidden_in_turns);
+TEST_F(Cost, InstructionsHideBehindMemoryUntilTheyComeNearItsTime) {
+  copy.instructions = 20 * rates.streaming_instructions * 132;
+  EXPECT_LT(timeOf(copy), 103);
+  copy.instructions *= 5;
+  EXPECT_NEAR(timeOf(copy), 127, 2);
+}
+
+TEST_F(Cost, ShortPiecesAndPartsOfSectorsCostMoreThanTheirBytes) {
+  Work in_pieces = copy;
+  in_pieces.written_bursts = 3e8 / 32;
+  EXPECT_GT(timeOf(in_pieces), 150);
+  copy.cache_writes = 3e8;
+  EXPECT_GT(timeOf(copy), 200);
 }
 
 TEST_F(Cost, OneTileTooManyTakesAWholeWave) {

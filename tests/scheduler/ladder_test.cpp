@@ -47,14 +47,17 @@ class Ladder : public AutomaticTest, public ::testing::WithParamInterface<std::s
     validate(cache, inputs);
   }
 
-  bool staysOnChip(FusionExecutorCache& cache, int64_t rows, int64_t width) const {
+  // With a new cache, since an old one may keep the plan of a nearby width.
+  bool staysOnChip(const Target& target, int64_t rows, int64_t width) const {
+    FusionExecutorCache cache = cacheFor(outputs, {.target = target});
     Arguments inputs;
     for (const Role role : roles) {
       const Shape sizes = sizesOf(role, rows, width);
       inputs.emplace_back(Tensor(nullptr, DataType::Float, sizes, contiguousStrides(sizes)));
     }
     return std::ranges::any_of(cache.plan(inputs).steps, [](const ExecutionPlan::Step& step) {
-      return step.scheduler.starts_with("inner normalization, row in");
+      return step.scheduler.starts_with("inner normalization, row in") ||
+             step.scheduler.ends_with("resident blocks");
     });
   }
 
@@ -83,16 +86,17 @@ TEST_P(Ladder, RowsThatBlocksShare) {
 TEST_P(Ladder, RowsAroundEachSharedMemoryLimit) {
   constexpr int64_t kRows = 2;
   constexpr int64_t kVector = 4;
-  constexpr int64_t kMostScratchBytes = 1024;
+  constexpr int64_t kScratchBytes = 1024;
   for (const char* name : {"sm_80", "sm_86", "sm_89", "sm_90"}) {
     SCOPED_TRACE(name);
     // With no SM to spare, so few rows are scheduled as many would be.
     Target target = Target::named(name);
     target.sm_count = kRows;
+    target.bytes_per_microsecond /= 1000;  // so that no way is faster than to read a row once
     FusionExecutorCache cache = cacheFor(outputs, {.target = target});
     int64_t fits = 1024;
     for (int64_t step = 1 << 19; step >= kVector; step /= 2) {
-      if (staysOnChip(cache, kRows, fits + step)) fits += step;
+      if (staysOnChip(target, kRows, fits + step)) fits += step;
     }
     const int64_t bytes_per_column = 4 * std::ranges::count(roles, Role::Matrix);
     // Each block of a cluster rounds its share up to whole steps of its threads.
@@ -100,8 +104,8 @@ TEST_P(Ladder, RowsAroundEachSharedMemoryLimit) {
     EXPECT_GE(fits * bytes_per_column,
               target.hasClusters()
                   ? kMaxClusterBlocks * (target.shared_bytes_per_block - kMostRoundingBytes)
-                  : target.shared_bytes_per_block - kMostScratchBytes);
-    EXPECT_FALSE(staysOnChip(cache, kRows, fits + kVector));
+                  : target.shared_bytes_per_block - kScratchBytes);
+    EXPECT_FALSE(staysOnChip(target, kRows, fits + kVector));
     if (target.shared_bytes_per_block > currentTarget().shared_bytes_per_block) continue;
     for (const int64_t width : {fits - 1, fits, fits + kVector}) validateAt(cache, kRows, width);
   }

@@ -1,6 +1,7 @@
 // Shapes, layouts and sequences of calls on which fusion compilers have gone wrong.
 
 #include "ops/automatic_fixture.h"
+#include "scheduler/plan_writer.h"
 
 namespace fusewright::test {
 namespace {
@@ -34,8 +35,9 @@ TEST_F(Pitfalls, MoreSmallMatricesThanAGridIsHigh) {
 TEST_F(Pitfalls, ALongFoldInAnUnrolledLoopCompiles) {
   TensorView* x = makeContigConcreteTensor({4096, 127}, Half);
   fusion.addInput(x);
-  const ExecutionPlan plan =
-      cacheFor({var(x, {0})}).planFor({Tensor::empty({4096, 127}, Half)}, Target::named("h100"));
+  fusion.addOutput(var(x, {0}));
+  const ExecutionPlan plan = planWith(fusion, bindSizes(fusion.signature(), {{4096, 127}}), {},
+                                      [](Candidates candidates) { return candidates[0]; });
   const std::string cuda = emitCuda(*plan.steps.at(0).kernel).text;
   ASSERT_THAT(cuda, ::testing::HasSubstr("#pragma unroll 4"));
   EXPECT_GT(compileCuda(cuda, 90).registers, 0);
@@ -48,9 +50,9 @@ TEST_F(Pitfalls, APlansGuardsHoldForOtherSizesButNotForOtherLayouts) {
   const auto holdsFor = [&](const Tensor& other) {
     return sameAnswers(guards, bindArguments(cache.fusion()->signature(), {other}));
   };
-  EXPECT_TRUE(holdsFor(randomTensor({50, 24})));
-  EXPECT_FALSE(holdsFor(randomTensor({50, 24}).asStrided({24, 50}, {1, 24})));
-  EXPECT_FALSE(holdsFor(randomTensor({50, 1})));
+  EXPECT_TRUE(holdsFor(randomTensor({10, 12})));
+  EXPECT_FALSE(holdsFor(randomTensor({10, 12}).asStrided({12, 10}, {1, 12})));
+  EXPECT_FALSE(holdsFor(randomTensor({10, 1})));
 }
 
 TEST_F(Pitfalls, TallAndWideTransposes) {

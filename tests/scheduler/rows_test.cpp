@@ -4,6 +4,7 @@
 #include <random>
 
 #include "ops/automatic_fixture.h"
+#include "scheduler/any_candidate.h"
 
 namespace fusewright::test {
 namespace {
@@ -101,9 +102,13 @@ TEST_F(Rows, OnePassVarianceKeepsALargeMeanApart) {
 TEST_F(Rows, PointwiseWorkMayGoARowAtATime) {
   TensorView* x = rows(50, 4099, BFloat16, 3);
   TensorView* scale = sin(randomInput({50, 1}));
-  EXPECT_THAT(validated({mul(x, scale), expand(scale, {-1, x->size(1)}),
-                         add(x, randomInput({4099}, BFloat16))}),
-              HasSubstr("a row at a time"));
+  const FusionExecutorCache cache = cacheFor(
+      {mul(x, scale), expand(scale, {-1, x->size(1)}), add(x, randomInput({4099}, BFloat16))});
+  Target target;
+  target.sm_count = 3;
+  const ForcedRun run = runAs("pointwise, a row at a time", *cache.fusion(), arguments, target);
+  EXPECT_THAT(run.explanation, HasSubstr("a row at a time"));
+  testValidate(cache.fusion(), run.outputs, arguments);
 }
 
 TEST_F(Rows, SmallUpdatesShareAKernel) {

@@ -39,6 +39,21 @@ TEST_F(Segments, AChainOfRowReductionsIsOneKernel) {
   EXPECT_EQ(checkedPlan({hidden, softmax(normed, 1)}).steps.size(), 1);
 }
 
+TEST_F(Segments, ReductionsOfTwoInputsJoinOnceSomethingReadsBoth) {
+  TensorView* p = logSoftmax(randomInput({64, 256}), 1);
+  TensorView* q = logSoftmax(randomInput({64, 256}), 1);
+  EXPECT_EQ(checkedPlan({sum(mul(exp(p), sub(p, q)), {1})}).steps.size(), 1);
+}
+
+TEST_F(Segments, ADearRowValueIsStoredForTheKernelThatBroadcastsIt) {
+  TensorView* x = randomInput({48, 48});
+  TensorView* scale = rsqrt(add(sum(square(x), {1}), 1))->setLabel("scale");
+  const ExecutionPlan plan = checkedPlan({mul(x, scale)});
+  ASSERT_EQ(plan.steps.size(), 2);
+  EXPECT_THAT(plan.explanation,
+              ::testing::ContainsRegex("writes to global memory T[0-9]+ 'scale'"));
+}
+
 TEST_F(Segments, ReductionsOverDifferentAxesAreCutWithAReason) {
   TensorView* x = randomInput({8, 8, 256});
   const ExecutionPlan plan = checkedPlan({sum(x, {0}), sum(x, {1})});

@@ -13,6 +13,8 @@ namespace {
 
 // Up to this many partial results are cheaper to read one by one than to shuffle.
 constexpr int64_t kFewPartials = 4;
+// With more than this, a tree of them is worth its barriers even for a single result.
+constexpr int64_t kManyPartials = 32;
 
 // A position among `count`, made from launch indices.
 struct Rank {
@@ -48,7 +50,11 @@ class Expander {
   CollectivePhases expand() {
     const auto blocks = std::ranges::count_if(collective_.across, isBlock);
     const bool is_cluster = blocks == 1 && kernel_.cluster && crosses(*kernel_.cluster);
-    acrossThreads(is_cluster ? rankAmong(kBlockTypes, true) : Rank{});
+    // Without shuffles each thread has a partial result, which are too many to send to each block.
+    const bool takes_two_rounds =
+        is_cluster && lanes_ == 1 && rankAmong(kThreadTypes, true).count != 1;
+    if (takes_two_rounds) acrossThreads({});
+    acrossThreads(is_cluster ? rankAmong(kBlockTypes, true) : Rank{}, takes_two_rounds);
     if (blocks > 0 && !is_cluster) {
       acrossBlocks();
       acrossThreads({});
@@ -152,24 +158,28 @@ class Expander {
     if (!body.empty()) body_.push_back(loopOver(element_, elements_, std::move(body)));
   }
 
-  // One leader among each run of lanes stores the total; in a cluster, to every block.
+  // One of the `peers`, which all hold the total, stores it; in a cluster, to every block.
   kir::Stmt publishAt(const std::vector<kir::BufferId>& scratch, const Expr& index,
-                      const Rank& cluster) const {
-    const Expr lane = floorMod(kir::launchIndex(ParallelType::TIDx), lanes_);
+                      const Rank& peers, const Rank& cluster) const {
     const int64_t blocks = cluster.count.offset();
-    const bool has_lane_for_each = blocks > 1 && lanes_ >= blocks;
-    kir::Stmt stmt = store(scratch, index, loads(collective_.buffers, element()));
-    for (kir::Access& target : std::get<kir::Assign>(stmt.node).targets) {
-      if (blocks > 1) target.block = has_lane_for_each ? lane : step_;
+    const bool has_peer_for_each = blocks > 1 && peers.count.asConstant().value_or(0) >= blocks;
+    // One statement, since a loop over the blocks would seem to overwrite what it had written.
+    kir::Assign assignment;
+    for (int64_t block = 0; block < (has_peer_for_each ? 1 : blocks); ++block) {
+      std::ranges::copy(loads(collective_.buffers, element()),
+                        std::back_inserter(assignment.values));
+      for (const kir::BufferId id : scratch) {
+        assignment.targets.push_back({id, index});
+        if (blocks > 1) assignment.targets.back().block = has_peer_for_each ? peers.index : block;
+      }
     }
     Guard is_leader;
-    addTo(is_leader, has_lane_for_each ? lessThan(lane, blocks) : equalTo(lane, 0));
-    stmt = kir::guarded(is_leader, std::move(stmt));
-    return blocks == 1 || has_lane_for_each ? stmt : loopOver(step_, blocks, {stmt});
+    addTo(is_leader, has_peer_for_each ? lessThan(peers.index, blocks) : equalTo(peers.index, 0));
+    return kir::guarded(is_leader, {std::move(assignment)});
   }
 
-  // And across the blocks of `cluster`.
-  void acrossThreads(const Rank& cluster) {
+  // And across the blocks of `cluster`; only across those, if the threads of a block `agree`.
+  void acrossThreads(const Rank& cluster, bool agree = false) {
     kir::Body publish;
     butterfly(lanes_, publish);
     const Expr& x = kir::launchIndex(ParallelType::TIDx);
@@ -179,6 +189,7 @@ class Expander {
     const Rank rows = rankAmong(std::span(kThreadTypes).subspan(1), true);
     partial.prepend(rows.index, rows.count);
     const Rank in_block = partial;
+    if (agree) partial = {};
     partial.prepend(cluster.index, cluster.count);
     if (partial.count == 1) return forEachElement(std::move(publish));
 
@@ -200,10 +211,11 @@ class Expander {
     const Expr first = (all_at_once ? element() * per_element : 0) +
                        group.index * (crosses(ParallelType::TIDx) ? partial.count : 1);
 
-    publish.push_back(publishAt(scratch, first + stride * partial.index, cluster));
+    const Rank peers = agree ? in_block : Rank{floorMod(x, lanes_), lanes_};
+    publish.push_back(publishAt(scratch, first + stride * partial.index, peers, cluster));
     kir::Body collect;
     const int64_t count = partial.count.asConstant().value_or(0);
-    if (lanes_ == 1 && all_at_once && count > kFewPartials && elements_ != 1 &&
+    if (lanes_ == 1 && all_at_once && count > (elements_ == 1 ? kManyPartials : kFewPartials) &&
         elements_.offset() <= in_block.count.offset()) {
       forEachElement(std::move(publish));
       return shareOutElements(scratch, first, stride, count, in_block, group);

@@ -4,11 +4,9 @@
 #include <vector>
 
 #include "kernel_ir/kernel.h"
+#include "machine/machine.h"
 
 namespace fusewright {
-
-// With more scratch than this, elements take turns through it and pay barriers instead of bytes.
-inline constexpr int64_t kMostScratchBytes = int64_t{48} * 1024;
 
 struct CollectivePhases {
   // Each but the last ends with writes that the next one reads across a barrier.

@@ -1,25 +1,17 @@
 #include "scheduler/emit/kernel_writer.h"
 
-#include <bit>
-
 #include "base/text.h"
 #include "ops/define.h"
 
 namespace fusewright {
 
-void addStandIn(Arguments& arguments, DataType dtype, ExecutionPlan::View view,
-                int64_t misalignment) {
-  const int64_t address = ((std::ssize(arguments) + 1) << 48) + misalignment;
-  arguments.emplace_back(
-      Tensor(std::bit_cast<void*>(address), dtype, std::move(view.sizes), std::move(view.strides)));
-}
-
-ExecutionPlan::View KernelInput::layout(const BoundFusion& bound) const {
-  const Bindings& bindings = bound.bindings();
-  if (view) return {evaluate((*view)[0], bindings), evaluate((*view)[1], bindings)};
-  const Tensor laid_out(nullptr, DataType::UInt8, evaluate(bound.sizesOf(tensor), bindings),
-                        evaluate(bound.stridesOf(tensor), bindings));
-  return {{laid_out.spanBytes()}, {1}};
+SymbolicValue KernelInput::value(const BoundFusion& bound) const {
+  if (tensor == nullptr) return {.number = scalar.dtype() == DataType::Int64 ? Expr(scalar) : 0};
+  return {.dtype = tensor->dtype(),
+          .sizes = view ? (*view)[0] : bound.sizesOf(tensor),
+          .strides = view ? (*view)[1] : bound.stridesOf(tensor),
+          .misalignment = bound.misalignmentOf(tensor),
+          .is_flat = !view};
 }
 
 Expr KernelWriter::addSize(const Expr& value, Expr::Role role) {

@@ -2,7 +2,7 @@
 // scalars. Each input is added where it is first asked for, so equal kernels get equal fusions.
 #pragma once
 
-#include "plan/execution_plan.h"
+#include "plan/range_plan.h"
 #include "scheduler/stage/bound_fusion.h"
 #include "scheduler/stage/stage.h"
 
@@ -18,12 +18,8 @@ struct KernelInput {
   std::optional<std::array<std::vector<Expr>, 2>> view = std::nullopt;
   Scalar scalar = 0;  // if there is no tensor
 
-  ExecutionPlan::View layout(const BoundFusion& bound) const;
+  SymbolicValue value(const BoundFusion& bound) const;
 };
-
-// Appends a tensor with this layout, at an address that is apart from the others and never touched.
-void addStandIn(Arguments& arguments, DataType dtype, ExecutionPlan::View view,
-                int64_t misalignment);
 
 class KernelWriter {
  public:

@@ -84,6 +84,15 @@ void StageEmitter::emit(StageSchedule schedule) {
   for (const NodeStorage storage : schedule_.storage)
     is_copied.push_back(storage == NodeStorage::Shared && schedule_.slots == 0);
   first_pass_ = firstPasses(stage_, is_copied);
+  // What the first store loads directly is then on its way while the tiles are waited for.
+  for (NodeId id = 0; id < stage_.nodes.size() && !schedule_.walks.empty() && !stage_.hasRows();
+       ++id) {
+    if (isPlainLoad(stage_.nodes[id]) && schedule_.storage[id] != NodeStorage::Tile)
+      operandFor(id, kFirstWalk);
+  }
+  for (NodeId id = 0; id < stage_.nodes.size(); ++id) {
+    if (schedule_.storage[id] == NodeStorage::Tile) tileOf(id);
+  }
   // A row's own loads go first, so that their latency hides behind the rest.
   for (NodeId id = 0; id < stage_.nodes.size() && stage_.hasRows(); ++id) {
     if (isPlainLoad(stage_.nodes[id]) && !stage_.nodes[id].per_element) operandFor(id, 0);
@@ -164,8 +173,22 @@ TensorView* StageEmitter::move(const char* name, bool per_element, std::vector<O
   return defineMove(&writer_.fusion, name, sizesOf(per_element), std::move(operands), dtype);
 }
 
-TensorView* StageEmitter::scheduleLoad(TensorView* tensor, const Node& node) const {
-  schedule_.transform(tensor, {node.per_element, /*moves_vectors=*/true});
+Role StageEmitter::roleIn(int pass, bool per_element, bool moves_vectors) {
+  Role role{per_element, moves_vectors};
+  if (pass >= kFirstWalk) role.walk = pass - kFirstWalk;
+  return role;
+}
+
+TensorView* StageEmitter::scheduleLoad(TensorView* tensor, const Node& node, int pass) const {
+  schedule_.transform(tensor, roleIn(pass, node.per_element, /*moves_vectors=*/true));
+  if (pass >= kFirstWalk) {
+    // Loads from global memory go ahead of an unrolled walk, to be in flight together.
+    const bool is_near = !tensor->definition()->operands[0].tensor->isFusionInput();
+    if (is_near || std::ranges::count(tensor->domain().loop(), ParallelType::Serial,
+                                      &IterDomain::getParallelType) > 0)
+      inlineUpToVector(tensor);
+    return tensor;
+  }
   if (schedule_.serial_loop == SerialLoop::OverRows ||
       (schedule_.serial_loop == SerialLoop::AlongRow && node.per_element))
     inlineInSerialLoop(tensor);
@@ -180,13 +203,20 @@ TensorView* StageEmitter::emitStore(const Stage::Store& store) {
                        schedule_.storage[store.value] == NodeStorage::None &&
                        stage_.nodes[node.operands[0]].dtype == DataType::Float;
   const NodeId value = narrows ? node.operands[0] : store.value;
-  TensorView* result = move("set", store.per_element, {operandFor(value, first_pass_[store.value])},
-                            stage_.nodes[value].dtype);
-  schedule_.transform(result, {store.per_element});
+  const int pass =
+      schedule_.walks.empty()
+          ? first_pass_[store.value]
+          : kFirstWalk + static_cast<int>(schedule_.walks[&store - stage_.stores.data()]);
+  TensorView* result =
+      move("set", store.per_element, {operandFor(value, pass)}, stage_.nodes[value].dtype);
+  schedule_.transform(result, roleIn(pass, store.per_element));
   inlineUpToVector(result);
   TensorView* output = move("store", store.per_element, {whole(result)}, node.dtype);
   if (store.scatter) output = scatter(store, *store.scatter, output->fold());
-  schedule_.transform(output, {store.per_element, /*moves_vectors=*/true});
+  // Lowering takes every new output to be aligned.
+  const bool is_aligned = writer_.bound.partOf(store.tensor) == nullptr ||
+                          writer_.bound.misalignmentOf(store.tensor) == 0;
+  schedule_.transform(output, roleIn(pass, store.per_element, /*moves_vectors=*/is_aligned));
   return output;
 }
 
@@ -209,14 +239,20 @@ Operand StageEmitter::operandFor(NodeId id, int pass) {
     if (scalar.asExpr() != nullptr) return {.scalar = rename(*scalar.asExpr())};
     return {.scalar = scalar.asParameter() != nullptr ? writer_.addScalar(scalar) : scalar};
   }
-  if (pass != kAsIndex && (!node.per_element || !schedule_.loads_in_each_pass)) pass = 0;
+  const bool is_in_walk = pass >= kFirstWalk;
+  if (pass != kAsIndex && !is_in_walk && (!node.per_element || !schedule_.loads_in_each_pass))
+    pass = 0;
   if (pass != kAsIndex && schedule_.hoists_weights && stage_.isWeight(node)) return hoisted(id);
   TensorView*& tensor = tensors_[{id, pass}];
   if (tensor != nullptr) return whole(tensor);
   if (node.kind == Node::Kind::Linked) {
     tensor = schedule_.take(id);
-  } else if (schedule_.storage[id] == NodeStorage::Shared) {
-    tensor = scheduleLoad(move("reload", true, {whole(keptInShared(id))}, node.dtype), node);
+  } else if (is_in_walk && stage_.hasRows() && !node.per_element) {
+    tensor = rowValueIn(pass, id);
+  } else if (schedule_.storage[id] == NodeStorage::Shared ||
+             schedule_.storage[id] == NodeStorage::Tile) {
+    const Operand source = whole(keptInShared(id));
+    tensor = scheduleLoad(move("reload", node.per_element, {source}, node.dtype), node, pass);
   } else {
     tensor = place(id, define(id, pass), pass);
   }
@@ -240,6 +276,33 @@ TensorView* StageEmitter::keptInShared(NodeId id) {
   return shared_[id] = tensor->trimStorage();
 }
 
+TensorView* StageEmitter::tileOf(NodeId id) {
+  const Node& node = stage_.nodes[id];
+  const Role role{.per_element = node.per_element, .moves_vectors = true, .tile = id};
+  TensorView* tile = defineLoad(node, 0);
+  if (!schedule_.is_asynchronous[id]) {
+    schedule_.transform(tile, role);
+    tile = move("keep", node.per_element, {whole(tile)}, node.dtype);
+  }
+  schedule_.transform(tile->setMemoryType(MemoryType::Shared), role);
+  return shared_[id] = schedule_.is_asynchronous[id] ? tile->copyAsync() : tile;
+}
+
+// It passes through shared memory, since other threads than the row's take it.
+TensorView* StageEmitter::rowValueIn(int walk, NodeId id) {
+  const DataType type = stage_.nodes[id].dtype;
+  if (!shared_.contains(id)) {
+    TensorView* shared = move("share", false, {operandFor(id, 0)}, type);
+    schedule_.transform(shared->setMemoryType(MemoryType::Shared), {});
+    shared_[id] = shared;
+  }
+  const bool per_element = stage_.stores[walk - kFirstWalk].per_element;
+  TensorView* value = move("reload", per_element, {whole(shared_.at(id))}, type);
+  schedule_.transform(value, roleIn(walk, per_element, /*moves_vectors=*/true));
+  inlineUpToVector(value);
+  return value;
+}
+
 Operand StageEmitter::hoisted(NodeId id) {
   const auto first = static_cast<ptrdiff_t>(layout_.row_rank);
   std::vector<Expr> at = AccessMap::identity(extents_.size()).coordinates;
@@ -261,16 +324,11 @@ Operand StageEmitter::hoisted(NodeId id) {
 TensorView* StageEmitter::place(NodeId id, TensorView* tensor, int pass) {
   const Node& node = stage_.nodes[id];
   if (node.kind == Node::Kind::Result) return tensor;
-  if (schedule_.storage[id] == NodeStorage::Tile) {
-    schedule_.transform(tensor->setMemoryType(MemoryType::Shared),
-                        {.moves_vectors = true, .is_tile = true});
-    return tensor;
-  }
   const bool reduces = node.kind == Node::Kind::Reduce;
   if (pass == kAsIndex && !reduces) return tensor->fold();
   const bool has_lanes = layout_.vector > 1 && (node.per_element || !layout_.along_rows);
   if (node.kind == Node::Kind::Load && !(has_lanes && layout_.is_uniform[id]))
-    return scheduleLoad(tensor, node);
+    return scheduleLoad(tensor, node, pass);
   if (!reduces && schedule_.storage[id] == NodeStorage::None &&
       (node.per_element || !feeds_elements_[id]))
     return tensor->fold();

@@ -11,16 +11,18 @@
 
 namespace fusewright {
 
-// Where a node waits for its later readers. A tile is a load that is transposed in shared memory.
+// Where a node waits for its later readers. A tile is a load that goes to shared memory in an order
+// of its own, to be read there in others.
 enum class NodeStorage : uint8_t { None, Registers, Shared, Tile };
 std::vector<NodeStorage> storedIn(NodeStorage storage, const std::vector<bool>& nodes);
 
 // A tensor has the rows' axes and, if it is per element, the reduced ones.
 struct Role {
   bool per_element = false;
-  bool moves_vectors = false;  // a load or a store
-  bool is_tile = false;
-  bool is_hoisted = false;  // a weight, which has the reduced axes alone
+  bool moves_vectors = false;                        // a load or a store
+  bool is_hoisted = false;                           // a weight, which has the reduced axes alone
+  std::optional<Stage::NodeId> tile = std::nullopt;  // the load that it brings to shared memory
+  std::optional<size_t> walk = std::nullopt;         // see StageSchedule::walks
 
   ParallelType laneType() const {
     return moves_vectors ? ParallelType::TryVectorize : ParallelType::Unroll;
@@ -37,6 +39,10 @@ struct StageSchedule {
   bool hoists_weights = false;      // ahead of the loop over the rows
   std::vector<NodeStorage> storage = {};  // by node; it may be empty
   int64_t slots = 0;                      // above 0, what is in shared memory is a circular buffer
+  // By store, if it has loops of its own, with all that it is computed from but the rows' values.
+  // It is the number of the first store with the same loops.
+  std::vector<size_t> walks = {};
+  std::vector<bool> is_asynchronous = {};  // by node: a tile that needs no registers on its way
   std::function<void(TensorView*, const Stage::Node&)> after_load = {};
   std::function<TensorView*(Stage::NodeId)> take = {};  // gives the value of a Linked node
 };
@@ -62,18 +68,22 @@ class StageEmitter {
 
  private:
   static constexpr int kAsIndex = -1;  // in the place of a pass: wanted folded, as a gather's index
+  static constexpr int kFirstWalk = 1 << 16;  // likewise, for the stores' walks
 
+  static Role roleIn(int pass, bool per_element, bool moves_vectors = false);
   std::vector<Expr> sizesOf(bool per_element) const;
   std::vector<Expr> stridesOf(const Stage::Store& store, bool renamed);
   const Stage::Store* storeOver(const TensorView* input) const;
   TensorView* inputFor(const TensorView* source);
   TensorView* move(const char* name, bool per_element, std::vector<Operand> operands,
                    DataType dtype);
-  TensorView* scheduleLoad(TensorView* tensor, const Stage::Node& node) const;
+  TensorView* scheduleLoad(TensorView* tensor, const Stage::Node& node, int pass) const;
   TensorView* emitStore(const Stage::Store& store);
   TensorView* scatter(const Stage::Store& store, const Stage::Scatter& at, TensorView* values);
   Operand operandFor(NodeId id, int pass);
   TensorView* keptInShared(NodeId id);
+  TensorView* tileOf(NodeId id);
+  TensorView* rowValueIn(int walk, NodeId id);
   Operand hoisted(NodeId id);
   TensorView* place(NodeId id, TensorView* tensor, int pass);
   TensorView* define(NodeId id, int pass);

@@ -20,13 +20,15 @@ constexpr int kMostNestedDivisions = 4;
 // What computing one element of a tensor would expand to. An operation that is reached through two
 // different movements counts twice.
 struct Expansion {
-  std::vector<size_t> nodes;  // sorted hashes of an operation and the movements above it
-  std::vector<size_t> loads;
+  // A tensor's id, and a hash of the movements above it. Sorted.
+  using Use = std::pair<size_t, size_t>;
+  std::vector<Use> nodes;
+  std::vector<Use> loads;
   int divisions = 0;
   bool is_gatherable = true;  // a gather of it can sink into its loads
 };
 
-Expansion stored(const TensorView* tensor) { return {{tensor->id()}, {tensor->id()}}; }
+Expansion stored(const TensorView* tensor) { return {{{tensor->id(), 0}}, {{tensor->id(), 0}}}; }
 
 bool divides(const Expr& expr) {
   return expr.varies() && (expr.isDivision() || std::ranges::any_of(expr.operands(), divides));
@@ -45,6 +47,12 @@ class BoundaryFinder {
         expansions_[given->id()] = stored(given);
         continue;
       }
+      if (operation->role == Operation::Role::InParts) {
+        for (const Operand& part : operation->operands)
+          cut(part.tensor, str("it is a part of ", operation->outputs[0]->name()));
+        cut(operation->outputs[0], "it is written a part at a time");
+        continue;
+      }
       if (operation->kind == Operation::Kind::Gather &&
           !expansions_[operation->operands[1].tensor->id()].is_gatherable) {
         cut(operation->operands[1].tensor, str(operation->outputs[0]->name(), " gathers from it"));
@@ -58,7 +66,8 @@ class BoundaryFinder {
       Expansion expansion = expand(*operation);
       // A product's terms are never expanded, and must never be stored.
       const bool is_product = multiplicationOf(*operation) != nullptr;
-      while (!is_product && isTooLarge(expansion) && cutLargestOperand(*operation, expansion))
+      while (!is_product && isTooLarge(expansion) &&
+             (cutMostRepeated(expansion) || cutLargestOperand(*operation, expansion)))
         expansion = expand(*operation);
       const bool is_source = operation->kind == Operation::Kind::Reduce;
       for (const TensorView* output : operation->outputs) {
@@ -134,6 +143,29 @@ class BoundaryFinder {
     }
   }
 
+  // In a stencil that is applied again and again, that is the result of the step before.
+  bool cutMostRepeated(const Expansion& whole) {
+    std::pair<size_t, size_t> most = {0, 0};  // the loads that a cut saves, and the tensor
+    for (auto use = whole.nodes.begin(); use != whole.nodes.end();) {
+      const auto next =
+          std::ranges::upper_bound(whole.nodes, use->first, {}, &Expansion::Use::first);
+      const size_t loads = std::max<size_t>(expansions_[use->first].loads.size(), 1);
+      if (!fusion_.tensor(use->first)->definition()->isView())
+        most = std::max(most, {(next - use - 1) * (loads - 1), use->first});
+      use = next;
+    }
+    if (3 * most.first < whole.loads.size() || whole.divisions > kMostNestedDivisions ||
+        most.first == 0)
+      return false;
+    cut(fusion_.tensor(most.second),
+        "computing it for each of its uses would make too large a kernel");
+    for (size_t id = most.second + 1; id < expansions_.size(); ++id) {
+      if (expansions_[id].nodes.size() > 1)
+        expansions_[id] = expand(*fusion_.tensor(id)->definition());
+    }
+    return true;
+  }
+
   bool cutLargestOperand(const Operation& operation, const Expansion& whole) {
     const auto weight = [&](const Operand& operand) -> size_t {
       if (operand.tensor == nullptr) return 0;
@@ -151,7 +183,7 @@ class BoundaryFinder {
   }
 
   Expansion expand(const Operation& operation) const {
-    Expansion result{{operation.outputs[0]->id()}};
+    Expansion result{{{operation.outputs[0]->id(), 0}}};
     const std::vector<Expr> own = AccessMap::identity(operation.domain.root().size()).coordinates;
     for (size_t i = 0; i < operation.operands.size(); ++i) {
       const Operand& operand = operation.operands[i];
@@ -162,9 +194,10 @@ class BoundaryFinder {
       const Expansion& part = expansions_[operand.tensor->id()];
       const bool moves = operation.kind != Operation::Kind::Pointwise &&
                          (operand.map.coordinates != own || !operand.map.valid.empty());
-      const auto add = [&](const std::vector<size_t>& from, std::vector<size_t>& to) {
-        for (const size_t hash : from)
-          to.push_back(moves ? absl::HashOf(hash, operation.outputs[0]->id(), i) : hash);
+      const auto add = [&](const std::vector<Expansion::Use>& from,
+                           std::vector<Expansion::Use>& to) {
+        for (const auto& [id, hash] : from)
+          to.emplace_back(id, moves ? absl::HashOf(hash, operation.outputs[0]->id(), i) : hash);
       };
       add(part.nodes, result.nodes);
       add(part.loads, result.loads);
@@ -175,7 +208,7 @@ class BoundaryFinder {
                               operation.kind != Operation::Kind::Gather;
     }
     result.is_gatherable &= !result.loads.empty();
-    for (std::vector<size_t>* hashes : {&result.nodes, &result.loads}) {
+    for (std::vector<Expansion::Use>* hashes : {&result.nodes, &result.loads}) {
       std::ranges::sort(*hashes);
       hashes->erase(std::ranges::unique(*hashes).begin(), hashes->end());
     }

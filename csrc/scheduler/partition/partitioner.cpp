@@ -7,6 +7,7 @@
 #include <ranges>
 #include <set>
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "machine/machine.h"
@@ -43,8 +44,6 @@ size_t countResults(const Group& group) {
   });
 }
 
-std::string microseconds(double time) { return str(std::round(time * 10) / 10, " us"); }
-
 class Partitioner {
  public:
   Partitioner(const BoundFusion& bound, Boundaries boundaries, KernelCache& cache, bool fuse_always)
@@ -77,12 +76,19 @@ class Partitioner {
         kernels_[call].external.push_back(operation);
         for (const Operand& input : operation->operands) external_readers_[input.tensor] = call;
         homes_[operation->outputs[0]] = {call, true};
+      } else if (operation->role == Operation::Role::InParts) {
+        Home& home = homes_[operation->outputs[0]] = {0, true};
+        for (const Operand& part : operation->operands)
+          home.kernel = std::max(home.kernel, homes_.at(part.tensor).kernel);
       } else if ((operation->kind == Operation::Kind::Reduce &&
                   !bound_.isNeedlessBound(*operation)) ||
                  (operation->kind != Operation::Kind::Input && isStored(operation->outputs[0]) &&
                   !offered_.contains(operation->outputs[0]))) {
+        if (operation->kind != Operation::Kind::Reduce) offerRowValues(*operation);
         add(*operation);
         noteOfferedReads(*operation);
+      } else {
+        offerRowValues(*operation);
       }
     }
     return finish();
@@ -95,6 +101,10 @@ class Partitioner {
     double time = 0;
     std::vector<const Operation*> external;
     std::vector<const TensorView*> storable;  // those that have their home here, unless stored
+  };
+  struct RowValue {
+    std::optional<size_t> kernel;  // that has the last reduction that it follows from
+    int instructions = 0;
   };
   struct Home {
     size_t kernel;
@@ -183,6 +193,38 @@ class Partitioner {
     if (reduces) group.reductions = {&operation};
     for (const TensorView* output : operation.outputs) group.stored.push_back({output, !reduces});
     return group;
+  }
+
+  // A dear value that follows from a reduction and is then broadcast, such as a norm's inverse
+  // deviation, can be stored by that reduction's kernel. A later kernel would compute it again for
+  // each element.
+  void offerRowValues(const Operation& reader) {
+    constexpr int64_t kFewestRepeats = 8;
+    constexpr int kFewestInstructions = 6;
+    if (reader.kind == Operation::Kind::Input) return;
+    RowValue own{.instructions = instructionsFor(reader)};
+    for (const Operand& operand : reader.operands) {
+      const TensorView* tensor = operand.tensor;
+      if (tensor == nullptr) continue;
+      const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
+      if (is_total && homes_.contains(tensor)) row_values_[tensor] = {homes_.at(tensor).kernel};
+      const auto found = row_values_.find(tensor);
+      if (found == row_values_.end()) continue;
+      const auto [kernel, instructions] = found->second;
+      if (bound_.elementsOf(reader.outputs[0]) < kFewestRepeats * bound_.elementsOf(tensor)) {
+        own.kernel = std::max(own.kernel.value_or(0), *kernel);
+        own.instructions += instructions;
+      } else if (instructions >= kFewestInstructions && !homes_.contains(tensor) &&
+                 !isStored(tensor)) {
+        Group group = kernels_[*kernel].group;
+        group.stored = {{tensor, false}};
+        if (!fits(bound_, group, group.stored[0]) || !build(group, *kernel, false)) continue;
+        homes_[tensor] = {*kernel, false};
+        kernels_[*kernel].storable.push_back(tensor);
+        worth_storing_[tensor] = true;
+      }
+    }
+    if (own.kernel) row_values_[reader.outputs[0]] = own;
   }
 
   // A library would read the tensors that a product's operands view, even if its kernel does not.
@@ -305,10 +347,57 @@ class Partitioner {
     }
   }
 
+  static bool isTooLarge(const Group& group, const KernelGraph& graph) {
+    return countResults(group) > kMostResults || countNodes(graph) > kMostNodes ||
+           graph.sources().size() > kMostLoads;
+  }
+
+  // Reductions of two inputs share no data, and so get a kernel each, until something reads the
+  // results of both. Nothing runs between the last two kernels, so those can then become one.
+  bool joinsLastTwo(const Group& own, const KernelGraph& alone, double own_time) {
+    if (kernels_.size() < 2 || own.product != nullptr) return false;
+    const size_t last = kernels_.size() - 1;
+    const std::vector<const TensorView*> sources = alone.sources();
+    for (const size_t index : {last - 1, last}) {
+      const auto isThere = [&](const TensorView* source) {
+        return homes_.contains(source) && homes_.at(source).kernel == index &&
+               !homes_.at(source).per_element;
+      };
+      const Group& group = kernels_[index].group;
+      if (group.reductions.empty() || group.product != nullptr ||
+          !group.column_reductions.empty() || group.extents != kernels_[last].group.extents ||
+          group.reduced != kernels_[last].group.reduced || std::ranges::none_of(sources, isThere))
+        return false;
+    }
+    Kernel& earlier = kernels_[last - 1];
+    const auto moveHomes = [&](size_t index) {
+      for (const Group::Member& member : earlier.group.stored)
+        homes_.at(member.tensor).kernel = index;
+      for (const TensorView* tensor : earlier.storable) homes_.at(tensor).kernel = index;
+    };
+    moveHomes(last);
+    const double apart = earlier.time + kernels_[last].time + own_time;
+    for (const Group& both : joined(bound_, earlier.group, kernels_[last].group)) {
+      for (const Group& all : joined(bound_, both, own)) {
+        const std::optional<BuiltKernel> built = build(all, last);
+        if (!built || isTooLarge(all, *built->graph)) continue;
+        const double time = timeOf(last, all, built->graph);
+        if (time >= apart && !(fuse_always_ && std::isfinite(time))) continue;
+        const Kernel emptied = std::exchange(earlier, {});
+        std::ranges::copy(emptied.storable, std::back_inserter(kernels_[last].storable));
+        commit(last, {all, emptied.why_apart, time}, *built);
+        return true;
+      }
+    }
+    moveHomes(last - 1);
+    return false;
+  }
+
   void add(const Operation& operation) {
     const auto [own, alone, own_time] = multiplicationOf(operation) != nullptr
                                             ? planProduct(operation)
                                             : planAlone(groupOf(operation));
+    if (joinsLastTwo(own, *alone.graph, own_time)) return;
     const std::string name = operation.outputs[0]->name();
     std::string why_apart;
     for (const size_t index : possibleHomes(own, *alone.graph)) {
@@ -326,8 +415,7 @@ class Partitioner {
       while (!built && ++group != groups.end()) built = build(*group, index);
       if (!built) {
         refuse("reads a value that must be complete in global memory first");
-      } else if (countResults(*group) > kMostResults || countNodes(*built->graph) > kMostNodes ||
-                 built->graph->sources().size() > kMostLoads) {
+      } else if (isTooLarge(*group, *built->graph)) {
         refuse("would make a kernel too large");
       } else {
         const double apart = kernels_[index].time + own_time;
@@ -412,7 +500,7 @@ class Partitioner {
         });
         if (!first || !rest) break;
         const double time =
-            cache_.choose(bound_, first->graph).time + cache_.choose(bound_, rest->graph).time;
+            cache_.timeOf(bound_, first->graph) + cache_.timeOf(bound_, rest->graph);
         if (time < kSplitMargin * fused_time)
           return Split{tensor, std::move(first->graph), std::move(rest->graph), time};
       }
@@ -423,7 +511,7 @@ class Partitioner {
 
   // As one kernel, or as two if `finish` will split it.
   double timeOf(size_t index, const Group& group, const SharedGraph& graph) {
-    const double fused = cache_.choose(bound_, graph).time;
+    const double fused = cache_.timeOf(bound_, graph);
     const std::optional<Split> split = splitOffFirstStage(index, group, fused, true);
     return split ? split->time : fused;
   }
@@ -453,13 +541,17 @@ class Partitioner {
       }
       Group group = kernels_[index].group;
       std::erase_if(group.stored, [&](const Group::Member& member) {
-        return !needed.contains(member.tensor) && !member.tensor->definition()->scatters();
+        const BoundFusion::Part* part = bound_.partOf(member.tensor);
+        return !needed.contains(part != nullptr ? part->whole : member.tensor) &&
+               !member.tensor->definition()->scatters();
       });
       if (group.stored.empty()) continue;
       for (Group::Member& member : group.stored) member.is_provisional = false;
       std::optional<BuiltKernel> built = build(group, index, false);
       FW_ASSERT(built.has_value(), "kernel ", index, " can no longer be built");
-      const Choice fused = cache_.choose(bound_, built->graph);
+      const Choice fused = group.product != nullptr
+                               ? cache_.choose(bound_, built->graph)
+                               : Choice{.time = cache_.timeOf(bound_, built->graph)};
       std::optional<Split> split = splitOffFirstStage(index, group, fused.time, false);
       if (!split) {
         PlannedKernel whole{std::move(built->graph), kernels_[index].why_apart};
@@ -494,6 +586,7 @@ class Partitioner {
   std::unordered_map<const TensorView*, std::vector<size_t>> readers_;
   std::unordered_map<const TensorView*, size_t> external_readers_;  // the last of each
   std::unordered_map<const TensorView*, bool> worth_storing_;
+  std::unordered_map<const TensorView*, RowValue> row_values_;
   absl::flat_hash_map<std::vector<Expr>, size_t> latest_small_;  // kernel, by its extents
 };
 

@@ -8,6 +8,15 @@
 namespace fusewright {
 namespace {
 
+void addStandIn(Arguments& arguments, DataType dtype, const ExecutionPlan::View& view,
+                int64_t misalignment) {
+  const SymbolicValue value{dtype,
+                            {view.sizes.begin(), view.sizes.end()},
+                            {view.strides.begin(), view.strides.end()},
+                            misalignment};
+  arguments.push_back(value.standIn({}, arguments.size()));
+}
+
 using Window = ExecutionPlan::Loop::Window;
 
 class StepCopier {

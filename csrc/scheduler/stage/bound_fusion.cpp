@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "machine/target.h"
 #include "ops/bounded_mean.h"
 #include "ops/define.h"
 
@@ -71,7 +73,7 @@ BoundFusion::BoundFusion(const Fusion& fusion, const Signature& signature, Bindi
       }
       packed = strides[axis] * sizes[axis];
     }
-    misalignments_[tensor] = hint(input->symbol.value_or(0));
+    misalignments_[tensor] = fix(input->symbol.value_or(0), "rely on an alignment");
   }
   for (const auto& [id, layout] : fusion.layouts()) {
     std::vector<Expr>& strides = strides_[fusion.tensor(id)] = layout;
@@ -92,6 +94,39 @@ BoundFusion::BoundFusion(const Fusion& fusion, const Signature& signature, Bindi
     if (output.updates != nullptr)
       misalignments_[output.tensor] = misalignments_.at(output.updates);
   }
+  for (const Operation* operation : operations) {
+    if (operation->role == Operation::Role::InParts) placeParts(*operation);
+  }
+}
+
+void BoundFusion::placeParts(const Operation& cat) {
+  constexpr size_t kMostSymbolsInStride = 8;
+  const TensorView* whole = cat.outputs[0];
+  const std::vector<Expr> strides = stridesOf(whole);
+  // A kernel takes such a stride as one number, rather than every size that it is the sum of.
+  std::vector<Expr> named = strides;
+  for (Expr& stride : named) {
+    if (symbolsOf(stride).size() <= kMostSymbolsInStride) continue;
+    const Expr name =
+        Expr::symbol(str(whole->name(), "_step", &stride - named.data()), Expr::Role::Size);
+    bindings_[name] = hint(quotients_[name] = substitute(stride, quotients_));
+    stride = name;
+  }
+  for (const Operand& part : cat.operands) {
+    Expr offset = 0;
+    for (size_t axis = 0; axis < strides.size(); ++axis)
+      offset = offset + specialize(coordinate(axis) - part.map.coordinates[axis]) * named[axis];
+    parts_[part.tensor] = {whole, offset};
+    strides_[part.tensor] = named;
+    const int bytes = sizeOf(whole->dtype());
+    misalignments_[part.tensor] =
+        holds(multipleOf(offset * bytes, kMaxVectorBytes), "store a part in vectors") ? 0 : bytes;
+  }
+}
+
+const BoundFusion::Part* BoundFusion::partOf(const TensorView* tensor) const {
+  const auto found = parts_.find(tensor);
+  return found == parts_.end() ? nullptr : &found->second;
 }
 
 void BoundFusion::noteEvenDivisions(const Expr& extent) {

@@ -27,6 +27,9 @@ class BoundFusion {
   int64_t fix(const Expr& specialized, const char* purpose) const;
   const std::vector<Assumption>& guards() const { return assumptions_.made(); }
 
+  // The symbols that `specialize` adds, in the terms of the arguments.
+  const Substitution& definitions() const { return quotients_; }
+
   // All specialized.
   const std::vector<Expr>& sizesOf(const TensorView* tensor) const;
   std::vector<Expr> stridesOf(const TensorView* tensor) const;
@@ -42,12 +45,19 @@ class BoundFusion {
   bool isNeedlessBound(const Operation& operation) const;
   // Its address modulo 16.
   int64_t misalignmentOf(const TensorView* tensor) const;
+  // Where a part of a large cat lies in it. It has the whole's strides.
+  struct Part {
+    const TensorView* whole;
+    Expr offset;  // in elements
+  };
+  const Part* partOf(const TensorView* tensor) const;
   // A row-major tensor that the fusion does not have, for a strategy to pass between kernels.
   const TensorView* addIntermediate(const std::vector<Expr>& sizes, DataType dtype,
                                     const char* label) const;
 
  private:
   void noteEvenDivisions(const Expr& extent);
+  void placeParts(const Operation& cat);
 
   const Fusion& fusion_;
   Precision precision_;
@@ -55,9 +65,10 @@ class BoundFusion {
   mutable Assumptions assumptions_;
   mutable Fusion intermediates_;
   Substitution known_;
-  Substitution quotients_;  // the symbols that it adds, in the terms of the arguments
+  Substitution quotients_;
   std::unordered_map<const TensorView*, std::vector<Expr>> strides_;
   std::unordered_map<const TensorView*, int64_t> misalignments_;
+  std::unordered_map<const TensorView*, Part> parts_;
   mutable std::unordered_map<const TensorView*, std::vector<Expr>> sizes_;
 };
 

@@ -27,7 +27,7 @@ class OnePassRewriter {
     new_.nodes.clear();
     for (NodeId id = 0; id < old_.nodes.size(); ++id) renumbered_.push_back(copy(id));
     for (Stage::Store& store : new_.stores) store.value = renumbered_[store.value];
-    dropUnused();
+    new_.dropUnused();
     return graphOf(std::move(new_));
   }
 
@@ -149,23 +149,6 @@ class OnePassRewriter {
     Node node = old_.nodes[id];
     for (NodeId& operand : node.operands) operand = renumbered_[operand];
     return new_.add(std::move(node));
-  }
-
-  void dropUnused() {
-    std::vector<bool> is_used(new_.nodes.size());
-    for (const Stage::Store& store : new_.stores) is_used[store.value] = true;
-    for (NodeId id = is_used.size(); id-- > 0;) {
-      for (const NodeId operand : new_.nodes[id].operands)
-        is_used[operand] = is_used[operand] || is_used[id];
-    }
-    std::vector<Node> all = std::move(new_.nodes);
-    new_.nodes.clear();
-    std::vector<NodeId> place(all.size());
-    for (NodeId id = 0; id < all.size(); ++id) {
-      for (NodeId& operand : all[id].operands) operand = place[operand];
-      if (is_used[id]) place[id] = new_.add(std::move(all[id]));
-    }
-    for (Stage::Store& store : new_.stores) store.value = place[store.value];
   }
 
   const BoundFusion& bound_;

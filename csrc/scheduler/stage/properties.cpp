@@ -29,6 +29,7 @@ StageProperties::StageProperties(const BoundFusion& bound, SharedGraph kernel, c
     return extents[axis] == 1 || strides[axis] == 0 ? std::numeric_limits<int64_t>::max()
                                                     : std::abs(strides[axis]);
   });
+  memory_order = order;
   layout.along_rows =
       stage.hasRows() && (stage.reduced[order.back()] || graph->columns() != nullptr);
   layout.row_rank =
@@ -60,6 +61,30 @@ int64_t StageProperties::unrollFor(int64_t bytes, int64_t vector) const {
 
 int64_t StageProperties::vectorsInRow(const StageLayout& chosen) const {
   return ceilDiv(width + (chosen.anchor ? chosen.vector - 1 : 0), chosen.vector);
+}
+
+Shape StageProperties::fingerprint() const {
+  Shape words;
+  const auto add = [&](const auto&... each) { (words.push_back(static_cast<int64_t>(each)), ...); };
+  add(extents.size(), streams.size());
+  for (size_t axis = 0; axis < extents.size(); ++axis)
+    add(extents[axis], bool{stage.reduced[axis]}, stage.extents[axis].hash());
+  for (const MemoryStream& stream : streams) {
+    add(stream.start, stream.bytes, stream.element_bytes, stream.per_element,
+        stream.store ? stage.stores[*stream.store].value : 0);
+    words.insert(words.end(), stream.strides.begin(), stream.strides.end());
+  }
+  for (const Stage::Node& node : stage.nodes) {
+    add(node.kind, node.dtype, node.approximate, node.address.hash(), node.operands.size());
+    if (node.operation != nullptr) add(node.operation->opcode, node.operation->combiner);
+    words.insert(words.end(), node.operands.begin(), node.operands.end());
+  }
+  return words;
+}
+
+bool StageProperties::isLarge(const MemoryStream& stream) const {
+  constexpr int64_t kSmallestShare = 8;
+  return stream.bytes * kSmallestShare > std::ranges::max(streams, {}, &MemoryStream::bytes).bytes;
 }
 
 int64_t StageProperties::bytesOf(const std::vector<bool>& nodes, int at_least) const {

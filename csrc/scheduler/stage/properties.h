@@ -16,6 +16,14 @@ struct StageLayout {
   // Where rows start anywhere within a vector: the load or the store that vectors align to.
   std::optional<MemoryStream> anchor = std::nullopt;
   std::vector<bool> is_uniform = {};  // by node: a load that is the same in every lane of a vector
+
+  std::vector<size_t> rowAxes() const {
+    return {order.begin(), order.begin() + static_cast<ptrdiff_t>(row_rank)};
+  }
+  std::vector<size_t> reducedAxes() const {
+    return {order.begin() + static_cast<ptrdiff_t>(row_rank), order.end()};
+  }
+  std::vector<size_t> vectorAxes() const { return along_rows ? reducedAxes() : rowAxes(); }
 };
 
 // Whether `stream` moves along `axes`, outermost first, in aligned and packed runs of `width`.
@@ -34,6 +42,10 @@ struct StageProperties {
   // Enough vectors for about `bytes` of loads in flight in each thread.
   int64_t unrollFor(int64_t bytes, int64_t vector) const;
   int64_t vectorsInRow(const StageLayout& chosen) const;
+  // Equal for stages that take the same time.
+  Shape fingerprint() const;
+  // Whether it moves a good part of the bytes, as a weight or a row's result does not.
+  bool isLarge(const MemoryStream& stream) const;
   // For one element of each of the nodes.
   int64_t bytesOf(const std::vector<bool>& nodes, int at_least = 1) const;
 
@@ -46,8 +58,11 @@ struct StageProperties {
   std::vector<MemoryStream> streams;
   int64_t rows = 1;
   int64_t width = 1;
-  int64_t instructions = 1;  // for one element
-  StageLayout layout;        // that follows the dominant stream
+  int64_t instructions = 1;          // for one element
+  std::vector<size_t> memory_order;  // the axes as the dominant stream has them, outermost first
+  // An axis along which neighbouring blocks go, so that the L2 cache serves the loads that lag.
+  std::optional<size_t> interleaved;
+  StageLayout layout;  // that follows the dominant stream
 };
 
 }  // namespace fusewright

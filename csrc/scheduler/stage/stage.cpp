@@ -21,6 +21,23 @@ Stage::NodeId Stage::add(Operation operation, const Node& like, std::vector<Node
               .operation = made.back().get()});
 }
 
+void Stage::dropUnused() {
+  std::vector<bool> is_used(nodes.size());
+  for (const Store& store : stores) is_used[store.value] = true;
+  for (NodeId id = is_used.size(); id-- > 0;) {
+    for (const NodeId operand : nodes[id].operands)
+      is_used[operand] = is_used[operand] || is_used[id];
+  }
+  std::vector<Node> all = std::move(nodes);
+  nodes.clear();
+  std::vector<NodeId> place(all.size());
+  for (NodeId id = 0; id < all.size(); ++id) {
+    for (NodeId& operand : all[id].operands) operand = place[operand];
+    if (is_used[id]) place[id] = add(std::move(all[id]));
+  }
+  for (Store& store : stores) store.value = place[store.value];
+}
+
 bool Stage::variesInRow(const Node& node) const {
   const auto varies = [&](const Expr& expr) {
     for (size_t axis = 0; axis < reduced.size(); ++axis) {

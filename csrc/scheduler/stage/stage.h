@@ -79,6 +79,8 @@ struct Stage {
   }
   // For a rewrite. Its results take their type, and their name in reports, from `like`.
   NodeId add(Operation operation, const Node& like, std::vector<NodeId> operands);
+  // Removes the nodes that no store needs, and numbers the others anew.
+  void dropUnused();
   // By its operands and its own expressions.
   bool variesInRow(const Node& node) const;
   // Whether it is a plain load that is the same in every row.

@@ -36,6 +36,15 @@ std::vector<MemoryStream> streamsOf(const BoundFusion& bound, const Stage& stage
              (gathers && (node.per_element || !stage.reduced[axis]));
     });
   }
+  for (MemoryStream& stream : streams) {
+    const TensorView* source = stage.nodes[*stream.load].source;
+    const MemoryStream& first = *std::ranges::find_if(streams, [&](const MemoryStream& each) {
+      return stage.nodes[*each.load].source == source && each.strides == stream.strides;
+    });
+    if (&first != &stream && !stream.is_gather &&
+        first.bytes + stream.bytes > bound.bytesOf(source))
+      stream.lag = (first.start - stream.start) / stream.element_bytes;
+  }
   for (const Stage::Store& store : stage.stores) {
     // The loops are best ordered as if a scatter's indices were consecutive.
     std::vector<Expr> strides = store.strides;

@@ -18,6 +18,9 @@ struct MemoryStream {
   bool per_element;
   std::optional<size_t> store;
   bool is_gather = false;  // or a scatter
+  // Of a load that takes the same elements as an earlier one at other positions, as in cat(x, x):
+  // how many elements behind that one it is.
+  std::optional<int64_t> lag = std::nullopt;
 };
 std::vector<MemoryStream> streamsOf(const BoundFusion& bound, const Stage& stage);
 

@@ -52,9 +52,7 @@ bool packs(const MemoryStream& stream, const Shape& extents, const std::vector<s
 
 void StageProperties::chooseVector(int64_t most, StageLayout& chosen) const {
   const bool is_inner = chosen.along_rows;
-  const auto split = chosen.order.begin() + static_cast<ptrdiff_t>(chosen.row_rank);
-  const std::vector<size_t> axes =
-      is_inner ? std::vector(split, chosen.order.end()) : std::vector(chosen.order.begin(), split);
+  const std::vector<size_t> axes = chosen.vectorAxes();
   if (axes.empty()) return;
 
   std::vector<const MemoryStream*> moving;

@@ -1,6 +1,8 @@
 // Rows that lie across memory, as a matrix's columns do: TIDx runs along the axes that are kept,
 // and TIDy along the reduced ones.
 
+#include <ranges>
+
 #include "base/arithmetic.h"
 #include "scheduler/stage/one_pass.h"
 #include "scheduler/stage/row_passes.h"
@@ -49,22 +51,80 @@ RowSchedule walkDownColumns(const StageProperties& properties) {
   return schedule;
 }
 
+RowSchedule inRegisters(const StageProperties& properties, RowSchedule schedule) {
+  schedule.storage = RowSchedule::RowStorage::Registers;
+  schedule.kept = chooseKept(properties.stage, properties.streams);
+  schedule.unroll = ceilDiv(properties.width, schedule.threads_y);
+  return schedule;
+}
+
+// From a sector to a few lines of the cache. Where only a few kept elements are consecutive, a
+// block takes just those, and its warps run on down the columns.
+std::vector<int64_t> widthsAcrossColumns(const StageProperties& properties, int64_t vector) {
+  int64_t consecutive = 1;
+  for (const size_t axis : std::views::reverse(properties.memory_order)) {
+    if (properties.stage.reduced[axis]) break;
+    consecutive *= properties.extents[axis];
+  }
+  const int64_t bytes = vector * properties.dominant().element_bytes;
+  std::vector<int64_t> widths;
+  if (consecutive % vector == 0 && consecutive / vector <= 2 * kWarpSize)
+    widths.push_back(consecutive / vector);
+  for (int64_t threads = ceilDiv(kSectorBytes, bytes);
+       threads <= 2 * kWarpSize && threads * bytes <= 16 * kSectorBytes &&
+       threads * vector < 2 * properties.rows;
+       threads *= 2)
+    widths.push_back(threads);
+  return widths;
+}
+
+void addOtherColumns(const StageProperties& plain, const StageProperties& merged,
+                     Candidates& candidates) {
+  const Budgets& budgets = plain.budgets;
+  const auto forEachShape = [&](const StageProperties& properties, const auto& add) {
+    for (const StageLayout& layout : layoutsOf(properties)) {
+      for (const int64_t x : widthsAcrossColumns(properties, layout.vector)) {
+        for (const int64_t threads : {budgets.small_block, budgets.block, budgets.large_block}) {
+          if (2 * (threads / x) <= properties.width)
+            add(RowSchedule{.layout = layout, .threads_x = x, .threads_y = threads / x});
+        }
+      }
+      add(RowSchedule{.layout = layout, .threads_x = budgets.small_block});
+    }
+  };
+  forEachShape(merged, [&](const RowSchedule& schedule) {
+    addStreaming(merged, schedule, candidates);
+    addInShared(merged, schedule, candidates);
+  });
+  forEachShape(plain, [&](const RowSchedule& schedule) {
+    const RowSchedule held = inRegisters(plain, schedule);
+    if (held.fitsRegisters(plain, budgets.large_row))
+      candidates.push_back(candidateFor(plain, held));
+    if (plain.graph != merged.graph) addInShared(plain, schedule, candidates);
+  });
+}
+
 }  // namespace
 
 Candidates offerColumns(const Problem& problem) {
-  if (problem.alone() == nullptr || !problem.alone()->stage.hasRows()) return {};
+  if (problem.alone() == nullptr || !problem.alone()->stage.hasRows() ||
+      problem.alone()->layout.along_rows)
+    return {};
   const StageProperties& plain = *problem.alone();
   const StageProperties merged = inOnePass(plain, OnePass::All);
   RowSchedule streamed = walkDownColumns(merged);
   streamed.stream(merged.stage);
-  RowSchedule held = walkDownColumns(plain);
-  held.storage = RowSchedule::RowStorage::Registers;
-  held.kept = chooseKept(plain.stage, plain.streams);
-  held.unroll = ceilDiv(plain.width, held.threads_y);
+  const RowSchedule held = inRegisters(plain, walkDownColumns(plain));
   const bool reads_again = streamed.storage == RowSchedule::RowStorage::ReadAgain;
-  if (!held.fitsRegisters(plain, reads_again ? plain.budgets.large_row : plain.budgets.small_row))
-    return {candidateFor(merged, streamed)};
-  return {candidateFor(plain, held), candidateFor(merged, streamed)};
+  Candidates candidates;
+  if (held.fitsRegisters(plain, reads_again ? plain.budgets.large_row : plain.budgets.small_row))
+    candidates.push_back(candidateFor(plain, held));
+  candidates.push_back(candidateFor(merged, streamed));
+  if (problem.isWorthImproving(candidates[0])) {
+    addOtherColumns(plain, merged, candidates);
+    rankAlternatives(candidates, 1, problem.target);
+  }
+  return candidates;
 }
 
 }  // namespace fusewright

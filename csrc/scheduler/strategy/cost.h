@@ -8,13 +8,6 @@
 namespace fusewright {
 
 struct Work {
-  // How much of the shorter of memory time and compute time hides behind the longer.
-  enum class Overlap : uint8_t {
-    Streams,     // most of it
-    TakesTurns,  // a block loads, computes and stores in turn, so only other blocks fill the gaps
-    Pipelined,   // all of it, unless they are about equal
-  };
-
   double blocks = 1;
   int64_t threads = 1;
   // Estimates, until the kernel is lowered.
@@ -24,9 +17,20 @@ struct Work {
   double bytes = 0;           // to and from memory, for the first time
   double repeated_bytes = 0;  // that are read again, perhaps from the L2 cache
   double reread_set = 0;      // the distinct bytes among those
-  double bytes_in_flight = std::numeric_limits<double>::infinity();  // for each thread
-  double instructions = 0;                                           // of all threads
-  Overlap overlap = Overlap::Streams;
+  double read_bursts = 0;     // the consecutive pieces in which blocks move those bytes
+  double written_bursts = 0;  // twice, where two blocks write parts of one sector
+  // More bytes between the SMs and the L2 cache: weights, and the unused parts of sectors.
+  double cache_reads = 0;
+  double cache_writes = 0;
+  double access_cycles = 0;  // of the load and store units
+  double instructions = 0;   // of all threads
+
+  // What a block waits for, one after another.
+  double round_trips = 0;  // to memory
+  double cluster_barriers = 0;
+  double grid_barriers = 0;
+
+  bool is_pipelined = false;  // its copies overlap its arithmetic, unless they take equally long
 
   // Of one block's main loop on tensor cores.
   double multiply_adds = 0;
@@ -43,6 +47,9 @@ struct Work {
 
 // In microseconds, launch included.
 double estimateTime(const Work& work, const Target& target);
+
+// "12.5 us"
+std::string microseconds(double time);
 
 inline double real(int64_t count) { return static_cast<double>(count); }
 

@@ -27,7 +27,7 @@ Candidates offerLibraryCall(const Problem& problem) {
            .graph = problem.graph,
            .work = {.blocks = sms,
                     .bytes = sizes.factorBytes() + stored,
-                    .overlap = Work::Overlap::Pipelined,
+                    .is_pipelined = true,
                     .multiply_adds = sizes.results() * real(sizes.depth) / sms,
                     .uses_group_mma = machine.has_group_mma,
                     .stored_bytes = stored / sms,

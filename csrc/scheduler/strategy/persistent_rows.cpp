@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
 #include "ops/define.h"
 #include "ops/movement.h"
 #include "scheduler/loops.h"
@@ -133,12 +134,14 @@ struct PersistentRows {
   }
 };
 
-// 16 elements a thread, or near that if fewer threads then idle.
+// A whole block if the row has work for it. Otherwise 16 elements a thread, or near that if fewer
+// threads then idle.
 int64_t threadsAlongRow(const StageProperties& properties, int64_t vectors, int64_t vector,
                         int64_t sum_bytes) {
   const auto threadsFor = [&](int64_t each) {
     return std::min(rowThreads(ceilDiv(vectors, each)), properties.budgets.large_block);
   };
+  if (vectors % properties.budgets.large_block == 0) return properties.budgets.large_block;
   const int64_t usual = std::max<int64_t>(16 / vector, 1);
   int64_t threads = threadsFor(usual);
   for (const int64_t other : {usual + usual / 2, std::max<int64_t>(usual / 2, 1)}) {
@@ -154,19 +157,29 @@ Candidate candidateFor(const StageProperties& properties, const PersistentRows& 
   const Rates rates = machineOf(properties.target).rates;
   std::vector<bool> kept;
   for (const NodeStorage storage : schedule.storage) kept.push_back(storage != NodeStorage::None);
-  Work work = streamingWork(properties, schedule.layout, kept,
-                            real(held * std::max<int64_t>(schedule.slots - 1, 1)));
-  work.blocks = real(schedule.blocks);
-  work.threads = schedule.threads_x * schedule.threads_y;
+  const int64_t threads = schedule.threads_x * schedule.threads_y;
+  const int64_t vector = schedule.layout.vector;
+  const double rows = real(ceilDiv(properties.rows, schedule.blocks * schedule.threads_y));
+  WorkCounter counter(properties, real(schedule.blocks), threads);
+  const ThreadMap map{properties.extents,
+                      vector,
+                      {{schedule.layout.reducedAxes(), schedule.threads_x, properties.width},
+                       {schedule.layout.rowAxes(), schedule.threads_y, properties.rows}}};
+  counter.sweep(map, /*along_rows=*/true, kept, rows * real(held / vector));
+  Work& work = counter.work;
   work.registers = kSpareRegisters + held;
+  work.round_trips = rows / real(std::max<int64_t>(schedule.slots, 1));
+  work.grid_barriers = 1;
   const double sums = real(std::ssize(schedule.graph->links));
   work.bytes += 2 * sizeof(float) * sums * work.blocks * real(properties.width) * rates.cached_cost;
-  work.waits = rates.grid_barrier + sums * rates.memory_latency;
+  work.waits = sums * rates.memory_latency;
   return {.name = "inner and outer reduction, resident blocks",
           .graph = schedule.graph,
           .work = work,
           .apply = schedule,
           .storage = schedule.storage,
+          .details = str("  ", schedule.threads_x, " x ", schedule.threads_y, " threads, with ",
+                         schedule.slots, " slots for rows\n"),
           .needs_room = schedule.slots > 0};
 }
 
@@ -176,6 +189,8 @@ Candidate candidateFor(const StageProperties& properties, const PersistentRows& 
 Candidates offerPersistentRows(const Problem& problem) {
   constexpr int64_t kMostPartialsInFlight = 48;
   constexpr int64_t kMostSlots = 6;
+  // With one row ahead, nothing is in flight between its arrival and the end of the row before it.
+  constexpr int64_t kFewestAhead = 2;
   if (!problem.properties || problem.graph->columns() == nullptr ||
       problem.graph->product() != nullptr)
     return {};
@@ -217,8 +232,9 @@ Candidates offerPersistentRows(const Problem& problem) {
     slot_bytes += stream.element_bytes * held * piped.threads_x * piped.threads_y;
   }
   Candidates candidates;
-  for (piped.slots = std::min({ceilDiv(budgets.copies_in_flight, slot_bytes) + 1, kMostSlots,
-                               floorDiv(problem.target.shared_bytes_per_block, slot_bytes)});
+  for (piped.slots = std::min(
+           {std::max<int64_t>(ceilDiv(budgets.copies_in_flight, slot_bytes), kFewestAhead) + 1,
+            kMostSlots, floorDiv(problem.target.shared_bytes_per_block, slot_bytes)});
        piped.slots >= 2; --piped.slots)
     candidates.push_back(candidateFor(properties, piped, held));
   candidates.push_back(candidateFor(properties, direct, held));

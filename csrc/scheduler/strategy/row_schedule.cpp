@@ -67,7 +67,105 @@ void applyRows(KernelWriter& writer, const Stage& stage, const RowSchedule& sche
   for (TensorView* weight : weights) inlineInUnrolledLoop(weight, /*best_effort=*/true);
 }
 
+// Vectors of a row along memory, or elements of one across it.
+int64_t lengthOfRow(const StageProperties& properties, const RowSchedule& schedule) {
+  return schedule.layout.along_rows ? properties.vectorsInRow(schedule.layout) : properties.width;
+}
+
+int64_t stepsOfThread(const StageProperties& properties, const RowSchedule& schedule) {
+  return ceilDiv(lengthOfRow(properties, schedule),
+                 schedule.threadsInRow() * schedule.blocks_per_row);
+}
+
+// A warp that meets the end of a ragged row takes its vectors there element by element. Gives the
+// average for a thread.
+double instructionsAtEnds(const StageProperties& properties, const RowSchedule& schedule) {
+  constexpr double kShareRepeated = 0.7;  // of its instructions, by the threads that wait for it
+  const StageLayout& layout = schedule.layout;
+  const bool ends_in_part = !layout.along_rows && properties.rows % layout.vector != 0;
+  const int64_t ends = layout.anchor ? 2 : ends_in_part ? 1 : 0;
+  const int64_t threads =
+      schedule.threads_x *
+      (layout.along_rows ? schedule.blocks_per_row : schedule.blocksOfRows(properties));
+  const int64_t vectors = std::min(stepsOfThread(properties, schedule),
+                                   layout.along_rows ? ends * schedule.unroll : properties.width);
+  const int passes = std::ranges::max(firstPasses(properties.stage)) + 1;
+  return std::min(real(ends * kWarpSize) / real(threads), 1.0) *
+         real(vectors * layout.vector * (passes + properties.instructions)) * kShareRepeated;
+}
+
+Work workOf(const StageProperties& properties, const RowSchedule& schedule) {
+  const StageLayout& layout = schedule.layout;
+  const int64_t threads = schedule.threads_x * schedule.threads_y;
+  WorkCounter counter(properties, real(schedule.blocksOfRows(properties) * schedule.blocks_per_row),
+                      threads);
+  const int64_t steps = stepsOfThread(properties, schedule);
+  counter.sweep(schedule.threadMap(properties), layout.along_rows, schedule.kept, real(steps));
+  const int64_t lanes = layout.along_rows ? std::min(schedule.threads_x, kWarpSize) : 1;
+  counter.combine(layout.along_rows ? 1 : layout.vector, lanes, schedule.threadsInRow() / lanes,
+                  schedule.blocks_per_row, schedule.is_cluster);
+
+  Work& work = counter.work;
+  const std::vector<uint64_t> passes = passesComputing(properties.stage, schedule.kept);
+  const std::vector<uint64_t> reading = passesComputing(properties.stage, {});
+  const int64_t rounds = ceilDiv(steps, schedule.unroll);
+  uint64_t loading = 0;
+  for (const MemoryStream& stream : properties.streams) {
+    if (!stream.load || !stream.per_element || !properties.isLarge(stream)) continue;
+    // Asynchronous copies take no registers, so a thread issues them all at once.
+    if (schedule.storage != RowStorage::Shared || !schedule.kept[*stream.load] ||
+        globalAccess(stream, schedule.threadMap(properties)).width * stream.element_bytes < 4)
+      loading |= passes[*stream.load];
+  }
+  work.round_trips = real(std::max<int64_t>(std::popcount(loading) * rounds, 1));
+  work.instructions += work.blocks * real(threads) * instructionsAtEnds(properties, schedule);
+  work.registers += schedule.unroll * registersForLoads(properties, layout.vector);
+  for (size_t id = 0; id < schedule.kept.size(); ++id) {
+    if (!schedule.kept[id]) continue;
+    if (schedule.storage == RowStorage::Registers) {
+      work.registers += schedule.unroll * layout.vector / 2;
+      continue;
+    }
+    const int64_t bytes = layout.vector * sizeOf(properties.stage.nodes[id].dtype);
+    work.shared_bytes +=
+        threads * bytes * (schedule.blocks_per_row > 1 ? rounds * schedule.unroll : steps);
+    counter.moveShared({.cycles = real(ceilDiv(bytes, 4))},
+                       real(steps * (1 + std::popcount(reading[id]))));
+  }
+  return work;
+}
+
+// In equal rounds, so that little of the last is wasted.
+void unrollEvenly(const StageProperties& properties, RowSchedule& schedule, int64_t bytes) {
+  const int64_t steps = stepsOfThread(properties, schedule);
+  const int64_t most = vectorsInFlight(properties, schedule.layout.vector, bytes);
+  constexpr int64_t kFewRounds = 4;
+  schedule.unroll = steps < kFewRounds * most ? ceilDiv(steps, ceilDiv(steps, most)) : most;
+}
+
 }  // namespace
+
+int64_t RowSchedule::blocksOfRows(const StageProperties& properties) const {
+  return std::max<int64_t>(
+      ceilDiv(properties.rows, layout.along_rows ? threads_y : threads_x * layout.vector), 1);
+}
+
+ThreadMap RowSchedule::threadMap(const StageProperties& properties) const {
+  const int64_t lanes = layout.along_rows ? layout.vector : 1;
+  const ThreadMap::Run row{layout.reducedAxes(), threadsInRow(),
+                           blocks_per_row > 1 ? threadsInRow() * unroll * lanes : properties.width};
+  if (layout.along_rows) {
+    return {properties.extents,
+            layout.vector,
+            {row, {layout.rowAxes(), threads_y, threads_y}},
+            0,
+            layout.anchor ? &*layout.anchor : nullptr};
+  }
+  return {properties.extents,
+          layout.vector,
+          {{layout.rowAxes(), threads_x, threads_x * layout.vector}, row},
+          1};
+}
 
 void RowSchedule::shareRows(const Target& target, int64_t blocks, int64_t steps) {
   constexpr int64_t kFewestStepsWorthABarrier = 4;
@@ -97,33 +195,11 @@ bool RowSchedule::fitsRegisters(const StageProperties& properties, int64_t most_
 Candidate candidateFor(const StageProperties& properties, const RowSchedule& schedule) {
   const StageLayout& layout = schedule.layout;
   const bool is_shared = schedule.storage == RowStorage::Shared;
-  const int64_t threads = schedule.threads_x * schedule.threads_y;
-  const int64_t held = schedule.unroll * layout.vector;
-  const int64_t rows_in_block =
-      layout.along_rows ? schedule.threads_y : schedule.threads_x * layout.vector;
-  const double blocks =
-      real(std::max<int64_t>(ceilDiv(properties.rows, rows_in_block), 1) * schedule.blocks_per_row);
-  // Asynchronous copies take no registers, so a thread issues all that shared memory has room for.
-  const double in_flight =
-      is_shared ? real(properties.rows) * real(properties.width) / (blocks * real(threads))
-                : real(held);
-  Work work = streamingWork(properties, layout, schedule.kept, in_flight);
-  work.blocks = blocks;
-  work.threads = threads;
-  work.registers = kSpareRegisters + held * (layout.along_rows ? 1 : 2);
-  // The few warps of a large block that walks down columns fall into step as if it kept them.
-  if (!schedule.kept.empty() || (!layout.along_rows && threads > properties.budgets.block))
-    work.overlap = Work::Overlap::TakesTurns;
-  const bool has_grid_barrier = schedule.blocks_per_row > 1 && !schedule.is_cluster;
-  if (has_grid_barrier)
-    work.waits = machineOf(properties.target).rates.grid_barrier *
-                 (std::ranges::max(firstPasses(properties.stage)) + 1);
-
+  const Work work = workOf(properties, schedule);
+  const bool has_grid_barrier = work.grid_barriers > 0;
   constexpr std::array kNames = {" reduction", " normalization, row in registers",
                                  " normalization, row in shared memory",
                                  " normalization, row read again"};
-  // It must win clearly, so that the choice does not flicker with the row count.
-  constexpr double kGridMargin = 0.85;
   const std::vector<NodeStorage> storage =
       storedIn(is_shared ? NodeStorage::Shared : NodeStorage::Registers, schedule.kept);
   return {.name = str(layout.along_rows ? "inner" : "outer",
@@ -136,8 +212,73 @@ Candidate candidateFor(const StageProperties& properties, const RowSchedule& sch
           .apply = [&stage = properties.stage, schedule,
                     storage](KernelWriter& writer) { applyRows(writer, stage, schedule, storage); },
           .storage = storage,
-          .margin = has_grid_barrier ? kGridMargin : 0,
+          .details = str("  ", schedule.threads_x, " x ", schedule.threads_y,
+                         " threads, each with ", schedule.unroll, " x ", layout.vector,
+                         " elements at a time", layout.anchor ? ", aligned to addresses" : "",
+                         properties.stage.made.empty() ? "" : ", in one pass",
+                         schedule.blocks_per_row > 1
+                             ? str(", and ", schedule.blocks_per_row, " blocks to a row")
+                             : "",
+                         "\n"),
           .needs_room = is_shared};
+}
+
+void addStreaming(const StageProperties& properties, RowSchedule schedule, Candidates& candidates) {
+  constexpr int64_t kFewestStepsToShare = 8;
+  constexpr int64_t kLineBytes = 4 * kSectorBytes;
+  const Target& target = properties.target;
+  // Blocks that walk down columns drift apart, so each must write whole lines of the cache.
+  const bool writes_pieces = std::ranges::any_of(properties.streams, [&](const MemoryStream& each) {
+    return each.store && each.per_element && !schedule.layout.along_rows &&
+           footprintOf(each, schedule.threadMap(properties)).burst_bytes < kLineBytes;
+  });
+  if (writes_pieces) return;
+  schedule.stream(properties.stage);
+  const int64_t blocks = schedule.blocksOfRows(properties);
+  const int64_t most = stepsOfThread(properties, schedule) / kFewestStepsToShare;
+  const auto add = [&](int64_t sharing, bool is_cluster) {
+    schedule.blocks_per_row = sharing;
+    schedule.is_cluster = is_cluster;
+    for (const int64_t bytes : {4 * kMaxVectorBytes, 8 * kMaxVectorBytes}) {
+      unrollEvenly(properties, schedule, bytes);
+      candidates.push_back(candidateFor(properties, schedule));
+    }
+  };
+  add(1, false);
+  for (int64_t sharing = 2; sharing <= std::min(most, target.largestCluster()); sharing *= 2) {
+    if (schedule.storage == RowStorage::None && blocks * sharing <= 16 * target.sm_count &&
+        2 * blocks * sharing >= target.sm_count)
+      add(sharing, true);
+  }
+  const int64_t sharing = std::min(target.sm_count / blocks, most);
+  if (sharing > 1 && schedule.threads_x * schedule.threads_y == properties.budgets.large_block)
+    add(sharing, false);
+}
+
+void addInShared(const StageProperties& properties, RowSchedule schedule, Candidates& candidates) {
+  constexpr int64_t kFewestSteps = 4;
+  constexpr int64_t kMostSteps = 64;
+  const Target& target = properties.target;
+  schedule.storage = RowStorage::Shared;
+  schedule.unswitches = true;
+  schedule.kept = chooseKept(properties.stage, properties.streams);
+  if (std::ranges::count(schedule.kept, true) == 0) return;
+  const auto add = [&](int64_t sharing, bool is_cluster) {
+    schedule.blocks_per_row = sharing;
+    schedule.is_cluster = is_cluster;
+    const int64_t steps = stepsOfThread(properties, schedule);
+    if (steps < kFewestSteps || steps * schedule.layout.vector > kMostSteps * kMaxVectorBytes / 2)
+      return;
+    unrollEvenly(properties, schedule, 4 * kMaxVectorBytes);
+    Candidate candidate = candidateFor(properties, schedule);
+    if (candidate.work.shared_bytes <= target.shared_bytes_per_block)
+      candidates.push_back(std::move(candidate));
+  };
+  for (int64_t sharing = 1; sharing <= std::max<int64_t>(target.largestCluster(), 1); sharing *= 2)
+    add(sharing, sharing > 1);
+  const int64_t sharing = target.sm_count / schedule.blocksOfRows(properties);
+  if (sharing > 1 && schedule.threads_x * schedule.threads_y == properties.budgets.large_block)
+    add(sharing, false);
 }
 
 }  // namespace fusewright

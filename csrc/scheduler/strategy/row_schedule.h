@@ -22,6 +22,9 @@ struct RowSchedule {
   bool is_cluster = false;
   bool unswitches = false;  // full steps of the serial loop take a copy without guards
 
+  int64_t threadsInRow() const { return layout.along_rows ? threads_x : threads_y; }
+  int64_t blocksOfRows(const StageProperties& properties) const;
+  ThreadMap threadMap(const StageProperties& properties) const;
   // With too few blocks to occupy the GPU, each SM takes a share of a row.
   void shareRows(const Target& target, int64_t blocks, int64_t steps);
   // Makes it keep nothing, and so fit any GPU.
@@ -31,5 +34,10 @@ struct RowSchedule {
 };
 
 Candidate candidateFor(const StageProperties& properties, const RowSchedule& schedule);
+
+// Each adds the candidates that complete `schedule`, of which only the layout and the threads are
+// set: alone on its rows, and sharing them with a cluster or the grid.
+void addStreaming(const StageProperties& properties, RowSchedule schedule, Candidates& candidates);
+void addInShared(const StageProperties& properties, RowSchedule schedule, Candidates& candidates);
 
 }  // namespace fusewright

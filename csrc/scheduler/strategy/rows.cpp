@@ -1,6 +1,5 @@
 // Rows that lie along memory: threads run along a row, and short rows share a block.
 
-#include <ranges>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -138,53 +137,8 @@ std::optional<RowSchedule> rowsInShared(const StageProperties& properties) {
   return schedule;
 }
 
-// Pointwise work, in the loops of a reduction: for many long rows, if that shares out work that is
-// the same throughout a row.
-Candidates pointwiseByRows(const StageProperties& properties) {
-  constexpr int64_t kShortestRow = 4096;
-  constexpr int64_t kFewestRowsAnSm = 16;
-  constexpr int kFewestSharedInstructions = 8;
-  std::vector<size_t> axes;
-  int64_t width = 1;
-  for (const size_t axis : std::views::reverse(properties.layout.order)) {
-    if (width >= kShortestRow) break;
-    axes.push_back(axis);
-    width *= properties.extents[axis];
-  }
-  if (width < kShortestRow ||
-      properties.rows / width < kFewestRowsAnSm * properties.target.sm_count)
-    return {};
-
-  Stage stage = properties.stage;
-  for (const size_t axis : axes) stage.reduced[axis] = true;
-  int shared_instructions = 0;
-  for (Stage::Node& node : stage.nodes) {
-    node.per_element = stage.variesInRow(node);
-    shared_instructions += node.per_element ? 0 : instructionsFor(node);
-  }
-  for (Stage::Store& store : stage.stores) store.per_element = true;
-  const StageProperties rows(properties.bound, graphOf(std::move(stage)), properties.target);
-  // Where vectors would straddle the rows, each lane would have to find its own.
-  const bool straddles =
-      rows.layout.anchor && std::ranges::any_of(properties.streams, [&](const MemoryStream& each) {
-        return each.strides != properties.dominant().strides;
-      });
-  if (!rows.layout.along_rows || (shared_instructions < kFewestSharedInstructions && !straddles))
-    return {};
-  Candidate candidate = candidateFor(rows, streamRows(rows));
-  candidate.name = "pointwise, a row at a time";
-  return {candidate};
-}
-
-}  // namespace
-
 // In registers a second pass costs less than a tuple's combiner, so only the others take one pass.
-Candidates offerRows(const Problem& problem) {
-  if (problem.alone() == nullptr) return {};
-  const StageProperties& plain = *problem.alone();
-  if (!plain.stage.hasRows()) return pointwiseByRows(plain);
-  if (!plain.layout.along_rows) return {};
-  const StageProperties merged = inOnePass(plain, OnePass::All);
+Candidates usualRows(const StageProperties& plain, const StageProperties& merged) {
   const RowSchedule streamed = streamRows(merged);
   const Candidate streaming = candidateFor(merged, streamed);
   const RowSchedule held = rowsInRegisters(plain);
@@ -200,6 +154,55 @@ Candidates offerRows(const Problem& problem) {
       held.fitsRegisters(plain, most))
     return {candidateFor(plain, held), streaming};
   return shared ? Candidates{candidateFor(keeper, *shared), streaming} : Candidates{streaming};
+}
+
+void addOtherRows(const StageProperties& plain, const StageProperties& merged,
+                  Candidates& candidates) {
+  const Budgets& budgets = plain.budgets;
+  const auto withThreads = [&](const StageLayout& layout, int64_t threads) {
+    RowSchedule schedule{layout};
+    setRowThreads(plain, schedule, threads);
+    return schedule;
+  };
+  for (const StageLayout& layout : layoutsOf(merged)) {
+    for (const int64_t steps : {2, 8, 32, 128}) {
+      const int64_t threads = ceilPowerOfTwo(merged.vectorsInRow(layout) / steps);
+      addStreaming(merged, withThreads(layout, std::min(threads, budgets.block)), candidates);
+      addStreaming(merged, withThreads(layout, std::min(threads, budgets.large_block)), candidates);
+    }
+  }
+  for (const StageLayout& layout : layoutsOf(plain)) {
+    for (const int64_t elements : {8, 16, 32, 64}) {
+      const int64_t vectors = plain.vectorsInRow(layout);
+      RowSchedule held = withThreads(layout, ceilDiv(vectors, ceilDiv(elements, layout.vector)));
+      held.storage = RowSchedule::RowStorage::Registers;
+      held.kept = chooseKept(plain.stage, plain.streams);
+      held.unroll = ceilDiv(vectors, held.threads_x);
+      if (held.threads_x <= plain.target.threads_per_block &&
+          held.fitsRegisters(plain, budgets.large_row))
+        candidates.push_back(candidateFor(plain, held));
+    }
+  }
+  const StageProperties keeper = inOnePass(plain, OnePass::Softmax);
+  for (const StageProperties* properties : {&keeper, &merged}) {
+    for (const int64_t threads : {budgets.small_block, budgets.block, budgets.large_block})
+      addInShared(*properties, withThreads(properties->layout, threads), candidates);
+  }
+}
+
+}  // namespace
+
+Candidates offerRows(const Problem& problem) {
+  if (problem.alone() == nullptr || !problem.alone()->layout.along_rows) return {};
+  const StageProperties& plain = *problem.alone();
+  const StageProperties merged = inOnePass(plain, OnePass::All);
+  Candidates candidates = usualRows(plain, merged);
+  candidates[0].is_tuned = candidates.size() > 1;  // its row stays on chip
+  if (problem.isWorthImproving(candidates[0])) {
+    addOtherRows(plain, merged, candidates);
+    rankAlternatives(candidates, 1, problem.target);
+  }
+  return candidates;
 }
 
 }  // namespace fusewright

@@ -106,8 +106,8 @@ Candidates offerSplitK(const Problem& problem) {
   extents.insert(extents.begin(), parts);
   const TensorView* partials =
       problem.bound.addIntermediate(extents, DataType::Float, "partial sums");
-  Problem first{problem.bound, problem.target, partialProducts(*problem.graph, parts, partials)};
-  first.properties.emplace(first.bound, first.graph, first.target);
+  const Problem first(problem.bound, problem.target,
+                      partialProducts(*problem.graph, parts, partials));
   const SharedGraph rest = addedUp(*problem.graph, parts, partials);
   Candidates candidates = offerTiledProduct(first);
   for (Candidate& candidate : candidates) {

@@ -1,9 +1,9 @@
 #include "scheduler/strategy/strategy.h"
 
-#include <bit>
+#include <unordered_set>
 
 #include "base/arithmetic.h"
-#include "scheduler/stage/row_passes.h"
+#include "scheduler/stage/regrouping.h"
 
 namespace fusewright {
 
@@ -20,6 +20,11 @@ std::span<const Strategy> strategies() {
   return kTable;
 }
 
+Problem::Problem(const BoundFusion& bound, const Target& target, const SharedGraph& kernel)
+    : bound(bound), target(target), graph(withoutDivisions(kernel)) {
+  if (graph->recurrence == nullptr) properties.emplace(bound, graph, target);
+}
+
 const LibraryOffer* Problem::libraryOffer() const {
   const Stage* product = graph->product();
   return product != nullptr ? bound.fusion().offerFor(*product->nodes.back().operation) : nullptr;
@@ -30,51 +35,73 @@ void sortByTime(Candidates& candidates, const Target& target) {
                            [&](const Candidate& each) { return estimateTime(each.work, target); });
 }
 
-Work streamingWork(const StageProperties& properties, const StageLayout& layout,
-                   const std::vector<bool>& kept, double in_flight) {
-  const Stage& stage = properties.stage;
-  const std::vector<uint64_t> passes = passesComputing(stage, kept);
-  const double elements = real(properties.rows) * real(properties.width);
-  Work work;
-  double load_bytes = 0;
-  for (const MemoryStream& stream : properties.streams) {
-    // Neighbouring threads that are far apart in memory use a part of each sector.
-    const bool is_scattered =
-        stream.per_element &&
-        std::abs(stream.strides[layout.along_rows ? layout.order.back()
-                                                  : layout.order[layout.row_rank - 1]]) *
-                stream.element_bytes >=
-            kSectorBytes;
-    work.bytes +=
-        real(stream.bytes) * (is_scattered ? machineOf(properties.target).rates.scattered_cost : 1);
-    if (!stream.load) continue;
-    const int again = std::popcount(passes[*stream.load]) - 1;
-    work.repeated_bytes += real(stream.bytes) * again;
-    work.reread_set += again > 0 ? real(stream.bytes) : 0;
-    load_bytes += real(stream.bytes) / std::max(elements, 1.0);
-  }
-  work.bytes_in_flight = std::max(in_flight, 1.0) * std::max(load_bytes, 1.0);
-  for (size_t id = 0; id < stage.nodes.size(); ++id) {
-    const Stage::Node& node = stage.nodes[id];
-    const bool is_per_element = node.per_element || node.kind == Stage::Node::Kind::Reduce;
-    work.instructions +=
-        instructionsFor(node) *
-        (is_per_element ? elements * std::popcount(passes[id]) : real(properties.rows));
-  }
-  return work;
+bool Problem::isWorthImproving(const Candidate& best, double time) const {
+  constexpr double kNearEnough = 1.08;
+  // The cost function was fitted to larger kernels than this.
+  constexpr double kLeastBytesToDoubtTuning = 16e6;
+  if (wants_all || alone() == nullptr) return true;
+  double bytes = 0;
+  for (const MemoryStream& stream : alone()->streams) bytes += stream.lag ? 0 : real(stream.bytes);
+  const double floor = bytes / target.bytes_per_microsecond;
+  return (!best.is_tuned || bytes >= kLeastBytesToDoubtTuning) &&
+         time > kNearEnough * floor + 2 * machineOf(target).rates.launch;
 }
 
-Candidate pointwiseCandidate(std::string name, const StageProperties& properties,
-                             const StageLayout& layout, int64_t threads, int64_t held,
-                             const StageSchedule& schedule) {
-  Work work = streamingWork(properties, layout, {}, real(held));
-  work.blocks = real(ceilDiv(properties.rows, threads * held));
-  work.threads = threads;
-  work.registers = kSpareRegisters + held;
-  const auto apply = [&stage = properties.stage, layout, schedule](KernelWriter& writer) {
-    StageEmitter(writer, stage, layout).emit(schedule);
+void rankAlternatives(Candidates& candidates, size_t first, const Target& target) {
+  std::unordered_set<std::string> seen;
+  std::vector<std::pair<double, size_t>> order;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (!seen.insert(candidates[i].name + candidates[i].details).second && i >= first) continue;
+    order.emplace_back(i < first ? 0 : estimateTime(candidates[i].work, target), i);
+    if (i >= first && candidates[i].margin == 0) candidates[i].margin = kClearlyFaster;
+  }
+  std::ranges::sort(order);
+  Candidates ranked;
+  for (const auto& [time, i] : order) ranked.push_back(std::move(candidates[i]));
+  candidates = std::move(ranked);
+}
+
+int64_t vectorsInFlight(const StageProperties& properties, int64_t vector, int64_t bytes) {
+  constexpr int64_t kMostVectors = 16;
+  int64_t per_vector = 0;
+  for (const MemoryStream& stream : properties.streams)
+    per_vector += stream.load && properties.isLarge(stream) ? stream.element_bytes * vector : 0;
+  return floorPowerOfTwo(
+      std::min({bytes / std::max(per_vector, vector), kMostVectors,
+                properties.budgets.unrolled_instructions / (properties.instructions * vector)}));
+}
+
+int64_t registersForLoads(const StageProperties& properties, int64_t vector) {
+  int64_t registers = 0;
+  for (const MemoryStream& stream : properties.streams) {
+    if (stream.load && properties.isLarge(stream))
+      registers += ceilDiv(stream.element_bytes * vector, 4);
+  }
+  return registers;
+}
+
+std::vector<StageLayout> layoutsOf(const StageProperties& properties) {
+  std::vector<StageLayout> layouts = {properties.layout};
+  const auto add = [&](int64_t most) {
+    StageLayout layout = properties.layout;
+    layout.anchor.reset();
+    properties.chooseVector(most, layout);
+    if (std::ranges::none_of(layouts, [&](const StageLayout& each) {
+          return each.vector == layout.vector &&
+                 each.anchor.has_value() == layout.anchor.has_value();
+        }))
+      layouts.push_back(std::move(layout));
   };
-  return {std::move(name), properties.graph, work, apply, schedule.storage};
+  // Narrow vectors need no realigning, and single elements no alignment at all.
+  if (std::ranges::any_of(properties.streams, [&](const MemoryStream& stream) {
+        const StageLayout& own = properties.layout;
+        return properties.isLarge(stream) && stream.per_element == properties.stage.hasRows() &&
+               !packs(stream, properties.extents, own.vectorAxes(), own.vector);
+      })) {
+    add(std::max(4 / properties.dominant().element_bytes, 1));
+    add(1);
+  }
+  return layouts;
 }
 
 int64_t rowThreads(int64_t threads) {

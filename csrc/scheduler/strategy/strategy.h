@@ -5,7 +5,7 @@
 #include <span>
 
 #include "scheduler/emit/stage_emitter.h"
-#include "scheduler/strategy/cost.h"
+#include "scheduler/strategy/work.h"
 
 namespace fusewright {
 
@@ -19,6 +19,8 @@ struct Candidate {
   std::string details = {};               // more lines for reports
   // It replaces an earlier candidate of its strategy if it takes less than this share of the time.
   double margin = 0;
+  // Its parameters were tuned by measurement, so no other replaces it on a close estimate.
+  bool is_tuned = false;
   // Whether lowering must judge it: the allocator whether it fits, and the copy engine's pass
   // whether that can take its layouts.
   bool needs_room = false;
@@ -27,20 +29,29 @@ struct Candidate {
 
   SharedGraph rest = nullptr;           // stages that it leaves to a later kernel
   const LibraryOffer* offer = nullptr;  // in the place of `apply`
+  Guard needs = {};                     // of the sizes, which become guards if it is chosen
 };
 
 // The best first. The last of a strategy that always applies must fit any GPU.
 using Candidates = std::vector<Candidate>;
 
 struct Problem {
+  Problem(const BoundFusion& bound, const Target& target, const SharedGraph& kernel);
+
   const BoundFusion& bound;
   const Target& target;
   SharedGraph graph;
   std::optional<StageProperties> properties;  // unless it is a recurrence
+  bool wants_all = false;                     // candidates, even if the first is good enough
 
   // Null unless the kernel has only one stage.
   const StageProperties* alone() const {
     return graph->stages.size() == 1 && properties ? &*properties : nullptr;
+  }
+  // Whether a kernel of this time is far enough from the floor for a search to pay.
+  bool isWorthImproving(const Candidate& best, double time) const;
+  bool isWorthImproving(const Candidate& best) const {
+    return isWorthImproving(best, estimateTime(best.work, target));
   }
   const LibraryOffer* libraryOffer() const;
   // Only on a measured GPU can our products be weighed against a library's.
@@ -61,20 +72,24 @@ std::span<const Strategy> strategies();
 
 // What follows serves several strategies.
 
-// Those of a thread that hold no element.
-inline constexpr int64_t kSpareRegisters = 24;
+// Estimates are rough, so a candidate must be this much faster than one that was offered first.
+inline constexpr double kClearlyFaster = 0.97;
 
 void sortByTime(Candidates& candidates, const Target& target);
+// Keeps one of each kind and shape among the candidates from `first` on, the fastest first.
+void rankAlternatives(Candidates& candidates, size_t first, const Target& target);
 
-// The bytes and instructions of a stage that keeps `kept` across its passes, with `in_flight`
-// elements on their way to each thread.
-Work streamingWork(const StageProperties& properties, const StageLayout& layout,
-                   const std::vector<bool>& kept, double in_flight);
+// The strategies that others build on.
+Candidates offerRows(const Problem& problem);
+Candidates offerColumns(const Problem& problem);
+Candidates offerTiledRows(const Problem& problem);
 
-// For a stage with no serial loop, in which each thread takes `held` elements.
-Candidate pointwiseCandidate(std::string name, const StageProperties& properties,
-                             const StageLayout& layout, int64_t threads, int64_t held,
-                             const StageSchedule& schedule);
+// Vectors that put `bytes` of loads in flight, as far as the code stays short.
+int64_t vectorsInFlight(const StageProperties& properties, int64_t vector, int64_t bytes);
+// The registers that one vector of each load takes.
+int64_t registersForLoads(const StageProperties& properties, int64_t vector);
+// The stage's own layout, and then those with other vectors that may suit it.
+std::vector<StageLayout> layoutsOf(const StageProperties& properties);
 
 // A row takes part of a warp, or whole warps.
 int64_t rowThreads(int64_t threads);

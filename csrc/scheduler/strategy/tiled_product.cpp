@@ -181,7 +181,7 @@ Work productWork(const MatmulTiles& tiles, const ProductSizes& sizes, double sto
               std::max(tiles.stages * slot_bytes, tiles.m * tiles.n * sizeOf(tiles.result) * 9 / 8),
           .bytes = sizes.factorBytes() + stored_bytes,
           .instructions = blocks * real(tiles.m * tiles.n) * kInstructionsToStage,
-          .overlap = Work::Overlap::Pipelined,
+          .is_pipelined = true,
           .multiply_adds = steps * real(tiles.m * tiles.n * tiles.k),
           .uses_group_mma = tiles.on_hopper,
           .tile_bytes = steps * real(slot_bytes),

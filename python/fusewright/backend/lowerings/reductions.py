@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 import fusewright as fw
+from fusewright._core import _bounded_mean
 
 from ..fakes import all_equal, fake_of, is_empty
 from ..values import Unsupported
@@ -85,7 +86,11 @@ def var_mean(
     op: Op, x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False
 ) -> tuple[Tensor, Tensor]:
     x, axes = _over(x, dim)
-    average, squares, _ = fw.welford(x, axes)
+    # In two passes, as a norm is: the scheduler makes them one where that is faster.
+    x = widen(x)
+    average = _bounded_mean(x, axes)
+    squares = fw.sum(fw.square(fw.sub(x, average)), axes)
+    average = fw.reshape(average, squares.sizes)
     count = fw.full([], fw.reduced_count(x, axes), average.dtype)
     freedom = fw.maximum(fw.sub(count, 1 if correction is None else correction), 0)
     if is_empty(op.fake_argument(0)):
