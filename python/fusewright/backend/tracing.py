@@ -12,6 +12,7 @@ from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompil
 from torch._guards import TracingContext
 
 from .aliases import view_inputs_not_their_updates
+from .assignments import join_assignments
 from .attention import share_attention_masks, simplify_attention
 from .capture import repair_capture, tracing_repaired
 from .decompositions import decompositions
@@ -78,6 +79,7 @@ def _trace(
         context = TracingContext.try_get()
         if kind != "backward" and context is not None and context.fw_metadata is not None:
             view_inputs_not_their_updates(module.graph, context.fw_metadata)
+        join_assignments(module.graph)
         pad_matrix_products(module.graph)
         return compile_part(module, finder.facts_of(module.graph, kind))
 
