@@ -2,12 +2,13 @@
 
     tools/run benchmarks/compare.py eager inductor tuned fusewright
     tools/run benchmarks/compare.py inductor fusewright --sweep --json sweep.json
+    tools/run benchmarks/compare.py inductor fusewright:dynamic fusewright --random 7
     tools/run benchmarks/compare.py eager fusewright:fused fusewright:auto --products
     tools/run benchmarks/compare.py --plot sweep.json sweep.svg      # needs matplotlib, but no GPU
 
 The floor is the time to read each input and write each output once, at the rate that this GPU
 copies in the same run; for a product, that of cuBLAS's product alone. Every result is checked
-against float32.
+against float32. The last line gives the error of the cost function's estimates.
 """
 
 import argparse
@@ -22,7 +23,10 @@ import torch
 from contenders import add_backends, cold_caches, compile_with, print_line, seconds_of
 from memory_bound import SWEEP, WORKLOADS
 from products import PRODUCTS, product_alone
+from random_shapes import random_cases
 from torch.utils._pytree import tree_leaves
+
+import fusewright as fw
 
 UNCACHED_BYTES = 400 * 10**6  # calls take turns on inputs of this total, far beyond any L2 cache
 LEAST_CALLS = 6  # in one CUDA graph
@@ -68,6 +72,13 @@ def relative_error(results, reference):
     return torch.stack(errors).max().item()  # unlike Python's max, this keeps a NaN
 
 
+def estimate_of(case, arguments):
+    """The microseconds that the planner expects of its kernels."""
+    report = fw.explain(case.fn, *arguments, target=fw.current_target())
+    lines = "".join(graph.explanation for graph in report.graphs)
+    return sum(map(float, re.findall(r"^kernel .*, about ([\d.e+]+) us$", lines, re.MULTILINE)))
+
+
 def measure(case, backends, rate):
     with torch.device("cuda"):
         first = case.arguments()
@@ -86,6 +97,8 @@ def measure(case, backends, rate):
         row["us"][backend], results = replay(fn, argument_sets)
         if not (error := relative_error(results, reference)) < 0.01:
             raise SystemExit(f"{case.name} is wrong under {backend}: its error is {error:.2g}")
+    if "fusewright" in backends and case not in PRODUCTS:
+        row["estimate_us"] = estimate_of(case, first)
     return row
 
 
@@ -112,6 +125,17 @@ def print_summary(rows, backends):
         )
 
 
+def print_estimates(rows):
+    ratios = {r["name"]: r["estimate_us"] / r["us"]["fusewright"] for r in rows}
+    errors = sorted(abs(ratio - 1) for ratio in ratios.values())
+    lowest, highest = (pick(ratios, key=ratios.get) for pick in (min, max))
+    print(
+        f"Estimates are off by {statistics.median(errors):.1%} at the median, and by "
+        f"{errors[len(errors) * 9 // 10]:.1%} at the 90th percentile. They run from "
+        f"{ratios[lowest]:.2f} of the time, on {lowest}, to {ratios[highest]:.2f}, on {highest}"
+    )
+
+
 def compare(cases, backends, json_path):
     rate = copy_rate()
     report = {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
@@ -125,6 +149,8 @@ def compare(cases, backends, json_path):
         if json_path is not None:
             json_path.write_text(json.dumps(report, indent=1) + "\n")
     print_summary(report["rows"], backends)
+    if "estimate_us" in report["rows"][0]:
+        print_estimates(report["rows"])
 
 
 def plot(json_path, image_path):
@@ -161,6 +187,7 @@ def main():
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--sweep", action="store_true", help="softmax and layer norm, by width")
     group.add_argument("--products", action="store_true", help="matrix products with epilogues")
+    group.add_argument("--random", type=int, metavar="SEED", help="96 shapes and layouts at random")
     parser.add_argument("--only", default="", metavar="REGEX", help="of a family or a name")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--plot", type=Path, nargs=2, metavar=("JSON", "IMAGE"), help="of a sweep")
@@ -168,6 +195,8 @@ def main():
     if options.plot:
         return plot(*options.plot)
     cases = SWEEP if options.sweep else PRODUCTS if options.products else WORKLOADS
+    if options.random is not None:
+        cases = random_cases(options.random)
     cases = [case for case in cases if re.search(options.only, f"{case.family} {case.name}")]
     if not cases:
         parser.error(f"nothing matches {options.only!r}")

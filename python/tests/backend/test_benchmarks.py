@@ -37,6 +37,15 @@ def test_products_follow_the_backends_name(load, programs, choice, calls_to_aten
         assert len(fallbacks(programs)) == calls_to_aten
 
 
+def test_random_cases_match_float32(load):
+    for case in load("random_shapes").random_cases(seed=1, count=12, elements=2000):
+        with torch.device(DEVICE):
+            args = case.arguments()
+        fn = load("contenders").compile_with("fusewright", case.fn, simulate=not ON_GPU)
+        assert load("compare").relative_error(fn(*args), case.fn(*(x.float() for x in args))) < 0.01
+        assert load("compare").estimate_of(case, args) > 1
+
+
 @pytest.mark.parametrize("name", TINY_MODELS)
 def test_training_holds_gradients_against_eagers(load, programs, name):
     with torch.device(DEVICE):
