@@ -1,8 +1,6 @@
 // Packs the instances given as arguments, and prints how far above the lower bound each one ends.
 // A file has the columns id,lower,upper,size, with half-open lifetimes, as MiniMalloc's do.
 
-#include "device_lower/analysis/packing.h"
-
 #include <algorithm>
 #include <chrono>
 #include <cinttypes>
@@ -12,54 +10,46 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "device_lower/analysis/lifetime_packing.h"
+
 using namespace fusewright;
 
 namespace {
 
-constexpr int64_t kSteps = 1'300'000'000;
+constexpr int64_t kSteps = 3'000'000'000;
 
-PackingProblem readProblem(const char* path) {
-  struct Row {
-    int64_t lower, upper, size;
-  };
+std::vector<LiveItem> readItems(const char* path) {
   std::ifstream file(path);
   std::string line;
   if (!std::getline(file, line)) throw std::runtime_error("cannot read the file");
-  std::vector<Row> rows;
+  std::vector<LiveItem> items;
   while (file >> line) {
-    Row& row = rows.emplace_back();
+    LiveItem& item = items.emplace_back();
     std::istringstream fields(line.substr(line.find(',') + 1));
     char comma = 0;
-    fields >> row.lower >> comma >> row.upper >> comma >> row.size;
-    if (fields.fail() || row.size < 1 || row.lower >= row.upper) {
+    fields >> item.begin >> comma >> item.end >> comma >> item.size;
+    if (fields.fail() || item.size < 1 || item.begin >= item.end) {
       throw std::runtime_error("expected id,lower,upper,size but got " + line);
     }
   }
-  if (rows.empty()) throw std::runtime_error("the file lists no items");
-
-  PackingProblem problem;
-  for (size_t a = 0; a < rows.size(); ++a) {
-    problem.items.push_back({rows[a].size});
-    int64_t live = 0;
-    for (size_t b = 0; b < rows.size(); ++b) {
-      if (rows[b].upper <= rows[a].lower) continue;
-      if (rows[b].lower <= rows[a].lower) live += rows[b].size;
-      if (b < a && rows[b].lower < rows[a].upper) problem.constraints.push_back({a, b});
-    }
-    problem.lower_bound = std::max(problem.lower_bound, live);
-  }
-  return problem;
+  if (items.empty()) throw std::runtime_error("the file lists no items");
+  return items;
 }
 
-double percentOver(const PackingProblem& problem, const Packing& packing) {
-  for (const auto& [a, b, period] : problem.constraints) {
-    if (packing.offsets[a] < packing.offsets[b] + problem.items[b].size &&
-        packing.offsets[b] < packing.offsets[a] + problem.items[a].size) {
-      throw std::runtime_error("two live items overlap");
+double percentOver(const std::vector<LiveItem>& items, const Packing& packing) {
+  int64_t height = 0;
+  for (size_t a = 0; a < items.size(); ++a) {
+    height = std::max(height, packing.offsets[a] + items[a].size);
+    for (size_t b = 0; b < a; ++b) {
+      if (items[a].begin < items[b].end && items[b].begin < items[a].end &&
+          packing.offsets[a] < packing.offsets[b] + items[b].size &&
+          packing.offsets[b] < packing.offsets[a] + items[a].size) {
+        throw std::runtime_error("two live items overlap");
+      }
     }
   }
-  return 100.0 * static_cast<double>(packing.height - problem.lower_bound) /
-         static_cast<double>(problem.lower_bound);
+  const int64_t bound = mostLiveAtOnce(items);
+  return 100.0 * static_cast<double>(height - bound) / static_cast<double>(bound);
 }
 
 }  // namespace
@@ -69,18 +59,19 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "usage: %s FILE.csv...\n", argv[0]);
     return 2;
   }
-  std::printf("%-20s %6s %10s %8s %8s %8s\n", "instance", "items", "bound", "greedy", "search",
-              "seconds");
+  std::printf("%-20s %6s %10s %8s %8s %8s %8s\n", "instance", "items", "bound", "greedy",
+              "planning", "search", "seconds");
   for (int i = 1; i < argc; ++i) {
     try {
-      const PackingProblem problem = readProblem(argv[i]);
+      const std::vector<LiveItem> items = readItems(argv[i]);
       const auto start = std::chrono::steady_clock::now();
-      const Packing packing = pack(problem, kSteps);
+      const Packing packing = packLifetimes(items, kSteps);
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      std::printf("%-20s %6zu %10" PRId64 " %+7.1f%% %+7.1f%% %8.2f\n",
-                  std::filesystem::path(argv[i]).filename().c_str(), problem.items.size(),
-                  problem.lower_bound, percentOver(problem, pack(problem, 0)),
-                  percentOver(problem, packing), time.count());
+      std::printf("%-20s %6zu %10" PRId64 " %+7.1f%% %+7.1f%% %+7.1f%% %8.2f\n",
+                  std::filesystem::path(argv[i]).filename().c_str(), items.size(),
+                  mostLiveAtOnce(items), percentOver(items, packLifetimes(items, 0)),
+                  percentOver(items, packLifetimes(items, planningStepsFor(items.size()))),
+                  percentOver(items, packing), time.count());
     } catch (const std::runtime_error& error) {
       std::fprintf(stderr, "%s: %s\n", argv[i], error.what());
       return 1;

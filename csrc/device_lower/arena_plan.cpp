@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
-#include "device_lower/analysis/packing.h"
+#include "device_lower/analysis/lifetime_packing.h"
 
 namespace fusewright {
 namespace {
@@ -46,16 +46,13 @@ bool raisesPeak(const LiveBytes& live, int64_t arena, const std::vector<int64_t>
 }
 
 // Returns the arena's size.
-int64_t assignOffsets(std::vector<MemoryPlan::Buffer*> members, int64_t lower_bound) {
-  std::ranges::stable_sort(members, {}, [](auto* each) { return each->lifetime.inner.first; });
-  PackingProblem problem{.lower_bound = lower_bound};
-  for (size_t a = 0; a < members.size(); ++a) {
-    problem.items.push_back({alignedBytes(*members[a])});
-    const Interval& live = members[a]->lifetime.inner;
-    for (size_t b = a + 1; b < members.size() && live.overlaps(members[b]->lifetime.inner); ++b)
-      problem.constraints.push_back({a, b});
+int64_t assignOffsets(const std::vector<MemoryPlan::Buffer*>& members) {
+  std::vector<LiveItem> items;
+  for (const MemoryPlan::Buffer* member : members) {
+    const Interval& live = member->lifetime.inner;
+    items.push_back({live.first, live.last + 1, alignedBytes(*member)});
   }
-  const Packing packing = pack(problem);
+  const Packing packing = packLifetimes(items, planningStepsFor(items.size()));
   for (size_t i = 0; i < members.size(); ++i) members[i]->offset = packing.offsets[i];
   return packing.height;
 }
@@ -79,7 +76,7 @@ ArenaPlan planArena(std::vector<std::string> steps, std::vector<MemoryPlan::Buff
     };
     plan.lower_bound_bytes = std::ranges::max(live.inside);
     if (fits(plan.lower_bound_bytes)) {
-      plan.bytes = assignOffsets(members, plan.lower_bound_bytes);
+      plan.bytes = assignOffsets(members);
       plan.peak_bytes = plan.bytes + std::ranges::max(live.outside);
       if (fits(plan.bytes)) return plan;
     }
