@@ -1,10 +1,11 @@
-# Installs the public headers: fusewright.h and those that it reaches. They move into a folder named
-# fusewright, and their includes with them, so that "base/error.h" cannot meet a user's own.
+# Installs the public headers: those at the top of csrc, and all that they reach. The latter move
+# into a folder named fusewright, and their includes with them, so that "base/error.h" cannot meet a user's own.
 
 cmake_policy(VERSION 3.25)
 file(LOCK "${staging}.lock")  # one build may be installed to two prefixes at once
 file(REMOVE_RECURSE "${staging}")
-set(pending fusewright.h)
+set(top_headers fusewright.h fusewright_gtest.h fusewright_nvfuser.h)
+set(pending ${top_headers})
 set(done)
 while(pending)
   list(POP_FRONT pending header)
@@ -17,7 +18,7 @@ while(pending)
   list(TRANSFORM included REPLACE "#include \"" "")
   list(APPEND pending ${included})
   string(REPLACE "#include \"" "#include \"fusewright/" text "${text}")
-  if(header STREQUAL "fusewright.h")
+  if(header IN_LIST top_headers)
     file(WRITE "${staging}/${header}" "${text}")
   else()
     file(WRITE "${staging}/fusewright/${header}" "${text}")

@@ -1,4 +1,5 @@
-// A matrix product on tensor cores, before and after its operand tiles are promoted.
+// A matrix product on tensor cores, before and after its operand tiles are promoted and its result
+// is swizzled.
 //
 //   tools/run examples/matmul_reuse.cpp
 //
@@ -37,10 +38,14 @@ int main() {
   tiled.a->setLabel("A");
   tiled.b->setLabel("B");
   tiled.c->setLabel("C");
-  fusion.addOutput(scheduleEpilogue(relu(tiled.result), tiles));
+  TensorView* row = scheduleEpilogue(set(tiled.result), tiles);
+  row->axis(-1)->parallelize(ParallelType::TryVectorize);
+  fusion.addOutput(scheduleEpilogue(relu(row), tiles));
+  row->inlineAt(-2);
   runAndShow("Before: four stages of A and B, and C beside them", fusion);
 
   tiled.a->promoteReuse();
   tiled.b->promoteReuse();
-  runAndShow("After: C lies over A and B", fusion);
+  tiled.c->swizzleStorage(128);  // as the first plan advises
+  runAndShow("After: C lies over A and B, with no bank conflict", fusion);
 }

@@ -33,6 +33,7 @@ SUBFOLDERS = {
 }
 
 PUBLIC_HEADER = "fusewright.h"
+OPTIONAL_HEADERS = ["fusewright_gtest.h", "fusewright_nvfuser.h"]
 # They forward to headers that moved after a release, and are for users alone.
 FORWARDING_HEADERS = ["base/target.h"]
 CUDA_HEADERS = ("cuda", "nvrtc")
@@ -66,7 +67,7 @@ def _problems_of(includes, path, csrc):
 def layering_problems(includes, files):
     """A line for each, in `files` or in the public headers."""
     csrc = includes.root / "csrc"
-    exempt = [csrc / name for name in [PUBLIC_HEADER, *FORWARDING_HEADERS]]
+    exempt = [csrc / name for name in [PUBLIC_HEADER, *OPTIONAL_HEADERS, *FORWARDING_HEADERS]]
     for path in files:
         if path.is_relative_to(csrc) and path not in exempt:
             yield from _problems_of(includes, path, csrc)

@@ -5,11 +5,13 @@
 
 #include <array>
 #include <chrono>
+#include <span>
 
 #include "base/dump.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "device_lower/front/build_kernel.h"
+#include "device_lower/hand_schedule.h"
 #include "device_lower/pass/aliasing.h"
 #include "device_lower/pass/annotate.h"
 #include "device_lower/pass/barriers.h"
@@ -18,6 +20,7 @@
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/early_arrival.h"
 #include "device_lower/pass/index_type.h"
+#include "device_lower/pass/needless_barriers.h"
 #include "device_lower/pass/packed_allocator.h"
 #include "device_lower/pass/peel_guards.h"
 #include "device_lower/pass/prefetch.h"
@@ -29,8 +32,10 @@
 #include "device_lower/pass/tensor_cores.h"
 #include "device_lower/pass/tidy.h"
 #include "device_lower/pass/unswitch.h"
+#include "device_lower/pass/vector_choices.h"
 #include "device_lower/pass/vectorize.h"
 #include "device_lower/reproducer.h"
+#include "ir/accommodation.h"
 #include "kernel_ir/printer.h"
 #include "kernel_ir/verify.h"
 
@@ -41,11 +46,13 @@ struct Pass {
   std::string_view name;
   void (*run)(kir::Kernel&, PassContext&);
   std::optional<SharedAllocator> only_for = std::nullopt;
+  bool may_take_shortcut = false;
 };
 
 constexpr std::array kPasses = {
     Pass{"tensor_cores", useTensorCores},
     Pass{"bulk_copies", makeBulkCopies},
+    Pass{"vector_choices", stageVectorChoices},
     Pass{"separate_lanes", separateLanes},
     Pass{"vectorize", vectorize},
     Pass{"collectives", expandCollectives},
@@ -59,6 +66,7 @@ constexpr std::array kPasses = {
     Pass{"packed_offsets", allocatePacked, SharedAllocator::Packed},
     Pass{"overlap_barriers", insertBarriers},
     // Positions are final from here on.
+    Pass{"needless_barriers", dropNeedlessBarriers, std::nullopt, /*may_take_shortcut=*/true},
     Pass{"final_liveness", annotateBuffers},
     Pass{"proxy_fences", addProxyFences},
     Pass{"cluster_start", awaitClusterStart},
@@ -70,10 +78,14 @@ constexpr std::array kPasses = {
     Pass{"index_type", chooseIndexType},
 };
 
+enum class Origin : uint8_t { Hand, Trial, Generated };
+
 // Runs, times and dumps each step, and verifies the result.
 class Driver {
  public:
-  explicit Driver(const LowerOptions& options) : context_{options, Assumptions(options.example)} {}
+  Driver(const LowerOptions& options, Origin origin)
+      : context_{options, Assumptions(options.example), origin != Origin::Generated},
+        may_dump_(origin != Origin::Trial) {}
 
   PassContext& context() { return context_; }
 
@@ -82,18 +94,39 @@ class Driver {
     kernel.shared_allocator = context_.options.shared_allocator;
     given_ = std::move(kernel.assumptions);
     stepDone("loop_nests", kernel);
-    for (const Pass& pass : kPasses) {
-      if (pass.only_for && pass.only_for != kernel.shared_allocator) continue;
-      pass.run(kernel, context_);
-      stepDone(pass.name, kernel);
-    }
-    kir::verify(kernel);
-    if (dumpEnabled(Dump::KernelIr)) dump(toString(kernel));
-    return kernel;
+    return runFrom(kPasses.data(), std::move(kernel));
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  kir::Kernel runFrom(const Pass* first, kir::Kernel kernel) {
+    for (const Pass& pass : std::span(first, kPasses.end())) {
+      if (pass.only_for && pass.only_for != kernel.shared_allocator) continue;
+      if (pass.may_take_shortcut && context_.is_by_hand) {
+        runWithFallback(pass, kernel);
+      } else {
+        pass.run(kernel, context_);
+      }
+      stepDone(pass.name, kernel);
+    }
+    kir::verify(kernel);
+    if (may_dump_ && dumpEnabled(Dump::KernelIr)) dump(toString(kernel));
+    return kernel;
+  }
+
+  // Other sizes get the kernel that the later passes make without this one.
+  void runWithFallback(const Pass& pass, kir::Kernel& kernel) {
+    LowerOptions unwatched = context_.options;
+    unwatched.after_pass = nullptr;
+    Driver plain(unwatched, Origin::Trial);
+    plain.context_.assumptions = context_.assumptions;
+    kir::Kernel before = kernel;
+    pass.run(kernel, context_);
+    if (kernel.shortcut.empty()) return;
+    kernel.fallback =
+        std::make_shared<const kir::Kernel>(plain.runFrom(&pass + 1, std::move(before)));
+  }
 
   void stepDone(std::string_view name, kir::Kernel& kernel) {
     kernel.assumptions = given_;
@@ -110,7 +143,8 @@ class Driver {
 
   PassContext context_;
   std::vector<Assumption> given_;
-  bool dumps_passes_ = dumpEnabled(Dump::Passes);
+  bool may_dump_;
+  bool dumps_passes_ = may_dump_ && dumpEnabled(Dump::Passes);
   Clock::time_point step_start_ = Clock::now();
 };
 
@@ -119,19 +153,39 @@ std::string schedulesNamedIn(const std::string& message, const Fusion& fusion) {
   const absl::flat_hash_set<std::string> words = absl::StrSplit(message, absl::ByAnyChar(" ,;:()"));
   std::string text;
   for (const TensorView* tensor : fusion.allTvs()) {
-    if (words.contains(tensor->name())) text += "\n  " + toString(tensor);
+    if (!words.contains(tensor->name())) continue;
+    text += "\n  " + toString(tensor);
+    const TensorView* known = tensor;
+    while (known->label().empty() && !known->isFusionOutput() && !fusion.usesOf(known).empty())
+      known = fusion.usesOf(known)[0]->outputs[0];
+    if (known != tensor) text += str(", on the way to ", describe(known));
   }
   return text;
 }
 
-}  // namespace
+kir::Kernel lowerAsItIs(const Fusion& fusion, const LowerOptions& options, Origin origin) {
+  Driver driver(options, origin);
+  return driver.finish(buildKernel(fusion, driver.context()));
+}
 
-kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
+// What is accepted as it stands is never changed.
+kir::Kernel lowerOrAccommodate(const Fusion& fusion, const LowerOptions& options, Origin origin) {
+  try {
+    return lowerAsItIs(fusion, options, origin);
+  } catch (const ScheduleError&) {
+    if (origin == Origin::Generated) throw;
+    Fusion changed = fusion;
+    const bool has_twins = duplicateForEachWidth(changed);
+    if (!layOutForVectorReaders(changed) && !has_twins) throw;
+    return lowerAsItIs(changed, options, origin);
+  }
+}
+
+kir::Kernel lowerAndExplain(const Fusion& fusion, const LowerOptions& options, Origin origin) {
   if (dumpEnabled(Dump::FusionIr)) dump(toString(fusion));
   if (dumpEnabled(Dump::Schedule)) dump(scheduleToString(fusion));
   try {
-    Driver driver(options);
-    return driver.finish(buildKernel(fusion, driver.context()));
+    return lowerOrAccommodate(fusion, options, origin);
   } catch (const ScheduleError& error) {
     throw ScheduleError(error.what() + schedulesNamedIn(error.what(), fusion));
   } catch (...) {
@@ -139,8 +193,30 @@ kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
   }
 }
 
+}  // namespace
+
+kir::Kernel lower(const Fusion& fusion, const LowerOptions& options) {
+  kir::Kernel kernel = lowerAndExplain(fusion, options, Origin::Hand);
+  const auto schedule = std::make_shared<HandSchedule>(HandSchedule{fusion, options});
+  schedule->options.after_pass = nullptr;
+  kernel.schedule = schedule;
+  if (kernel.fallback == nullptr) return kernel;
+  kir::Kernel fallback = *kernel.fallback;
+  fallback.schedule = schedule;
+  kernel.fallback = std::make_shared<const kir::Kernel>(std::move(fallback));
+  return kernel;
+}
+
+kir::Kernel lowerOnTrial(const HandSchedule& schedule) {
+  return lowerOrAccommodate(schedule.fusion, schedule.options, Origin::Trial);
+}
+
+kir::Kernel lowerGenerated(const Fusion& fusion, const LowerOptions& options) {
+  return lowerAndExplain(fusion, options, Origin::Generated);
+}
+
 kir::Kernel runPasses(kir::Kernel kernel, const LowerOptions& options) {
-  return Driver(options).finish(std::move(kernel));
+  return Driver(options, Origin::Generated).finish(std::move(kernel));
 }
 
 }  // namespace fusewright

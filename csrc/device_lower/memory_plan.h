@@ -1,6 +1,7 @@
 // Where a kernel's buffers live, and what that costs, for particular sizes.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -54,8 +55,20 @@ struct MemoryPlan {
   std::vector<SharedAccess> shared_accesses;
   std::vector<std::string> advice;
 
+  // The shared buffers that lie one on another from 0 to `shared_bytes`, lowest first.
+  std::vector<std::string> peak;
+  // What it is the plan of. The functions of plan_advice.h work from these.
+  std::shared_ptr<const kir::Kernel> kernel;
+  Bindings bindings;
+
   // By name or label; throws if there is none.
   const Buffer& buffer(std::string_view name) const;
+  // Whether the two have a byte of shared memory, or a register array, in common.
+  bool sharesBytes(std::string_view a, std::string_view b) const;
+  // The label of the tensor that a buffer holds or serves; empty if there is none.
+  std::string labelOf(std::string_view name) const;
+  // `text`, with each buffer's name followed by that label.
+  std::string withLabels(std::string_view text) const;
 };
 
 // For a kernel with symbolic extents, give the arguments' sizes as bindSizes takes them.

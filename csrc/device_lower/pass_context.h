@@ -9,6 +9,8 @@ namespace fusewright {
 struct PassContext {
   const LowerOptions& options;
   Assumptions assumptions;
+  bool is_by_hand =
+      false;  // a user's schedule, which is worth searches that a generated one is not
 };
 
 }  // namespace fusewright

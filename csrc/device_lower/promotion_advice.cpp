@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "device_lower/analysis/outline.h"
+#include "device_lower/hand_schedule.h"
 #include "device_lower/pass/barriers.h"
 #include "device_lower/pass/packed_allocator.h"
 #include "device_lower/pass/promote_reuse.h"
@@ -90,6 +91,14 @@ std::vector<std::string> promotionAdvice(const kir::Kernel& kernel, const Bindin
   }
   if (candidates.size() > 1) consider(candidates, least_bytes);
   return advice;
+}
+
+int64_t bytesWithoutPromotions(const MemoryPlan& plan) {
+  kir::Kernel kernel = *plan.kernel;
+  for (kir::Buffer& buffer : kernel.buffers) buffer.promote_reuse = false;
+  const bool is_automatic =
+      kernel.schedule == nullptr || kernel.schedule->options.automatic_promotion;
+  return replan(std::move(kernel), plan.bindings, is_automatic, {}).bytes;
 }
 
 }  // namespace fusewright

@@ -12,4 +12,7 @@ namespace fusewright {
 std::vector<std::string> promotionAdvice(const kir::Kernel& kernel, const Bindings& bindings,
                                          const MemoryPlan& plan);
 
+// The shared bytes that the kernel would take if nothing were promoted.
+int64_t bytesWithoutPromotions(const MemoryPlan& plan);
+
 }  // namespace fusewright

@@ -97,11 +97,15 @@ AxisForms::AxisForms(const Read& read, const AxisForms& reader, Widths& widths,
   for (size_t i = 0; i < domain_->logical().size(); ++i) {
     if (!domain_->logical()[i]->isBroadcast()) forms_[domain_->logical()[i]] = read.coordinates[i];
   }
-  // Each element of a global tensor has one writer, so it has no copy for each widened position.
-  const bool is_global = std::ranges::count(read.tensor->definition()->outputs, MemoryType::Global,
-                                            &TensorView::getMemoryType) > 0;
+  // Only a temporary can hold a copy of each element for each widened position.
+  const bool has_fixed_shape =
+      std::ranges::any_of(read.tensor->definition()->outputs, [](auto* each) {
+        return each->isGiven() || each->isFusionOutput() ||
+               (each->getMemoryType() == MemoryType::Global &&
+                each->definition()->boundsRecurrence());
+      });
   Axes widened = domain_->loop();
-  widened.resize(is_global ? 0 : widened_loops);
+  widened.resize(has_fixed_shape ? 0 : widened_loops);
   widened = domain_->ancestry(widened);
   for (const Transform& transform : domain_->transforms()) {
     const bool is_mixed =
@@ -120,7 +124,7 @@ AxisForms::AxisForms(const Read& read, const AxisForms& reader, Widths& widths,
     }
     deriveExtents(transform, widths);
     const bool follows = partner != nullptr && reader.extent(partner) == extent(stretched) &&
-                         (!is_global || extent(stretched) == 1);
+                         (!has_fixed_shape || extent(stretched) == 1);
     forms_[stretched] = follows ? *reader.form(partner) : 0;
     deriveForms(transform);
   }

@@ -143,6 +143,7 @@ std::string code(Operation::Role role) {
     FW_NAME(Operation::Role, BoundedMean)
     FW_NAME(Operation::Role, SumOfMatmul)
     FW_NAME(Operation::Role, InParts)
+    FW_NAME(Operation::Role, Expand)
   }
   FW_BUG("unknown role");
 }

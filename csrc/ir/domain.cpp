@@ -5,17 +5,30 @@
 
 #include "base/error.h"
 #include "ir/fusion.h"
+#include "machine/target.h"
 
 namespace fusewright {
 
 Expr IterDomain::extent() const { return fusion_->resolve(extent_); }
+
+void IterDomain::padToMultipleOfWarp(std::optional<int64_t> threads) {
+  const int64_t multiple = threads.value_or(kWarpSize);
+  if (parallel_type_ != ParallelType::TIDx)
+    throw ScheduleError(
+        str("the axis (", *this, ") cannot be padded to warps; bind it to TIDx first"));
+  if (multiple < 1 || multiple % kWarpSize != 0)
+    throw ScheduleError(str("the axis (", *this, ") cannot be padded to ", multiple,
+                            " threads; use a multiple of ", kWarpSize));
+  thread_multiple_ = multiple;
+}
 
 std::string toString(const IterDomain& axis) {
   const ParallelType type = axis.getParallelType();
   return str(axis.isReduction()   ? "r:"
              : axis.isBroadcast() ? "b:"
                                   : "",
-             axis.extent(), type == ParallelType::Serial ? "" : str(" ", type));
+             axis.extent(), type == ParallelType::Serial ? "" : str(" ", type),
+             axis.threadMultiple() > 1 ? str(" padded to ", axis.threadMultiple()) : "");
 }
 
 Domain::Domain(const Fusion* fusion, const std::vector<Expr>& extents,
@@ -58,6 +71,18 @@ Axes Domain::ancestry(Axes axes) const {
   return axes;
 }
 
+Axes Domain::loopAxesOf(IterDomain* axis) const {
+  const Transform* next = consumerOf(axis);
+  if (next == nullptr) return {axis};
+  if (!next->isSplit()) return loopAxesOf(next->whole);
+  Axes axes = loopAxesOf(next->outer);
+  for (IterDomain* inner : loopAxesOf(next->inner)) {
+    std::erase(axes, inner);
+    axes.push_back(inner);
+  }
+  return axes;
+}
+
 Transform Domain::split(IterDomain* whole, const Expr& factor, bool inner_split,
                         const Expr& offset) {
   const Expr rest = Transform{.offset = offset}.rest(whole->extent(), factor);
@@ -83,6 +108,8 @@ Transform Domain::merge(IterDomain* outer, IterDomain* inner) {
 IterDomain* Domain::addPlaceholder() { return loop_.emplace_back(addAxis(1, IterType::Broadcast)); }
 
 void Domain::reset() {
+  const auto isLogical = [&](IterDomain* axis) { return std::ranges::count(logical_, axis) > 0; };
+  if (!std::ranges::all_of(allocation_, isLogical)) allocation_.clear();
   std::erase_if(transforms_, [&](const Transform& transform) {
     return !partial_ || !(transform.isSplit() ? transform.whole : transform.outer)->isReduction();
   });
@@ -120,6 +147,7 @@ Domain Domain::clone(const Fusion* fusion) const {
   for (const auto& axis : axes_) {
     twin[axis.get()] = copy.addAxis(axis->extent_, axis->type_);
     twin[axis.get()]->parallelize(axis->parallel_type_);
+    twin[axis.get()]->thread_multiple_ = axis->thread_multiple_;
   }
   const auto twins = [&](Axes axes) {
     for (IterDomain*& axis : axes) axis = twin.at(axis);
@@ -128,6 +156,7 @@ Domain Domain::clone(const Fusion* fusion) const {
   copy.root_ = twins(root_);
   copy.logical_ = twins(logical_);
   copy.loop_ = twins(loop_);
+  copy.allocation_ = twins(allocation_);
   for (const auto& [kind, whole, outer, inner, factor, offset] : transforms_) {
     copy.transforms_.push_back(
         {kind, twin.at(whole), twin.at(outer), twin.at(inner), factor, offset});

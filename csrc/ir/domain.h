@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,15 +30,20 @@ class IterDomain {
   bool isBroadcast() const { return type_ == IterType::Broadcast; }
   ParallelType getParallelType() const { return parallel_type_; }
   void parallelize(ParallelType type) { parallel_type_ = type; }
+  // For an axis bound to TIDx: rounds blockDim.x up to whole warps, or to a multiple of `threads`.
+  void padToMultipleOfWarp(std::optional<int64_t> threads = std::nullopt);
+  int64_t threadMultiple() const { return thread_multiple_; }
 
  private:
   friend class Domain;
   friend class FusionKeyWriter;
+  friend class Rebuilder;
 
   const Fusion* fusion_;
   Expr extent_;
   IterType type_;
   ParallelType parallel_type_ = ParallelType::Serial;
+  int64_t thread_multiple_ = 1;
 };
 
 std::string toString(const IterDomain& axis);
@@ -86,6 +92,8 @@ class Domain {
   const Axes& root() const { return root_; }
   const Axes& logical() const { return logical_; }
   const Axes& loop() const { return loop_; }
+  // The order in which an on-chip buffer holds its axes, if one was chosen: a fourth cut.
+  const Axes& allocation() const { return allocation_; }
   const std::vector<Transform>& transforms() const { return transforms_; }
   // Whether rFactor left some of the root's reduction for a consumer to finish.
   bool isPartial() const { return partial_; }
@@ -95,14 +103,18 @@ class Domain {
   const Transform* consumerOf(const IterDomain* axis) const;
   // `axes` and all that they were made from.
   Axes ancestry(Axes axes) const;
+  // The loop axes that are made from `axis`, outer parts first.
+  Axes loopAxesOf(IterDomain* axis) const;
 
   // These take loop axes, and put the result in the place of `whole` and of `outer`.
   Transform split(IterDomain* whole, const Expr& factor, bool inner_split, const Expr& offset = 0);
   Transform merge(IterDomain* outer, IterDomain* inner);
   void setLoop(Axes loop) { loop_ = std::move(loop); }
+  void setAllocation(Axes allocation) { allocation_ = std::move(allocation); }
   // Adds a broadcast loop axis that the tensor lacks, so that it can follow a consumer's merge.
   IterDomain* addPlaceholder();
-  // Undoes every transform, but for a partial reduction's on its reduced axes.
+  // Undoes every transform, but for a partial reduction's on its reduced axes. An allocation order
+  // goes too, if it names axes that they made.
   void reset();
   // Makes the reduced loop axes in `kept` axes of the result.
   void keepPartials(const Axes& kept);
@@ -126,6 +138,7 @@ class Domain {
   Axes loop_;
   std::vector<Transform> transforms_;
   bool partial_ = false;
+  Axes allocation_;
 };
 
 }  // namespace fusewright

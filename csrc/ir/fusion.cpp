@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/allocation.h"
 #include "ir/step_loops.h"
 
 namespace fusewright {
@@ -45,6 +46,17 @@ void noteDivisions(const Expr& expr, std::vector<Expr>& divisions) {
     divisions.push_back(expr);
 }
 
+Operation twinOf(const Operation& original, const Fusion* fusion) {
+  Operation twin = original.withoutGraph();
+  twin.operands = original.operands;
+  twin.outputs = original.outputs;
+  twin.domain = original.domain.clone(fusion);
+  twin.inline_position = original.inline_position;
+  twin.compute_with = original.compute_with;
+  twin.folded = original.folded;
+  return twin;
+}
+
 }  // namespace
 
 std::vector<Expr> rowMajorStrides(const std::vector<Expr>& sizes) {
@@ -69,7 +81,9 @@ Fusion::Fusion(const Fusion& other)
       declared_(other.declared_),
       requirements_(other.requirements_),
       equal_extents_(other.equal_extents_),
-      scalar_count_(other.scalar_count_) {
+      scalar_count_(other.scalar_count_),
+      compute_at_mode_(other.compute_at_mode_),
+      launch_(other.launch_) {
   for (const auto& original : other.tensors_) {
     tensors_.push_back(std::make_unique<TensorView>(*original));
     tensors_.back()->fusion_ = this;
@@ -79,12 +93,7 @@ Fusion::Fusion(const Fusion& other)
   };
   for (const auto& original : other.operations_) {
     Operation& copy =
-        *operations_.emplace_back(std::make_unique<Operation>(original->withoutGraph()));
-    copy.operands = original->operands;
-    copy.outputs = original->outputs;
-    copy.domain = original->domain.clone(this);
-    copy.inline_position = original->inline_position;
-    copy.folded = original->folded;
+        *operations_.emplace_back(std::make_unique<Operation>(twinOf(*original, this)));
     for (Operand& operand : copy.operands) retarget(operand.tensor);
     for (TensorView*& output : copy.outputs) {
       retarget(output);
@@ -141,6 +150,8 @@ void Fusion::appendOutput(Output output) {
   const auto layout = layouts_.find(tensor->id());
   const bool has_layout = layout != layouts_.end();
   if (has_layout && output.strides.empty()) output.strides = layout->second;
+  if (output.strides.empty() && !tensor->domain().allocation().empty())
+    output.strides = allocationStrides(tensor, tensor->domain().allocation());
   const Operation::Kind kind = tensor->definition()->kind;
   const bool scatters = tensor->definition()->scatters();
   if (scatters && !tensor->isFusionOutput() && memoryOwnerOf(tensor)->isFusionInput()) {
@@ -353,7 +364,14 @@ Signature Fusion::signature() const {
     for (const Expr& expr : exprsOf(*operation)) {
       if (expr.asConstant()) continue;
       for (const Expr& symbol : symbolsOf(expr)) {
-        if (!symbol.varies()) checkGiven(symbol.name());
+        if (symbol.varies() || given.contains(symbol.name())) continue;
+        const auto* type = std::ranges::find(kLaunchTypes, symbol, parallelDim);
+        if (type != kLaunchTypes.end()) {
+          // The graph's values do not depend on it, and lowering refuses one that is not set.
+          result.launch_extents[symbol] = launch_[*type].value_or(1);
+        } else {
+          checkGiven(symbol.name());
+        }
       }
       noteDivisions(expr, result.divisions);
     }
@@ -408,6 +426,39 @@ Operation* Fusion::define(Operation operation, const std::vector<DataType>& type
     added->outputs.push_back(tensors_.back().get());
   }
   return added;
+}
+
+Operation* Fusion::duplicate(const Operation& operation) {
+  Operation* twin = define(twinOf(operation, this), {}, &operation);
+  for (const TensorView* original : operation.outputs) {
+    TensorView& made = *tensors_.emplace_back(std::make_unique<TensorView>(*original));
+    made.id_ = tensors_.size() - 1;
+    made.definition_ = twin;
+    twin->outputs.push_back(&made);
+  }
+  return twin;
+}
+
+void Fusion::bringTogether(const std::vector<Operation*>& members) {
+  std::unordered_set<const Operation*> needed(members.begin(), members.end());
+  for (const auto& operation : std::views::reverse(operations_)) {
+    if (!needed.contains(operation.get())) continue;
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor == nullptr) continue;
+      if (std::ranges::count(members, operand.tensor->definition()) > 0) {
+        throw ScheduleError(str(describe(operand.tensor),
+                                " is needed for another of its group; leave it out of the group"));
+      }
+      needed.insert(operand.tensor->definition());
+    }
+  }
+  const auto isMember = [&](const auto& each) {
+    return std::ranges::count(members, each.get()) > 0;
+  };
+  std::ranges::stable_sort(std::ranges::find_if(operations_, isMember), operations_.end(), {},
+                           [&](const auto& each) {
+                             return isMember(each) ? 1 : needed.contains(each.get()) ? 0 : 2;
+                           });
 }
 
 TensorView* Fusion::defineInput(std::vector<Expr> sizes, DataType dtype, bool contiguous) {

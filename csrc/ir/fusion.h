@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/launch_params.h"
 #include "ir/signature.h"
 #include "ir/tensor_view.h"
 
@@ -45,6 +46,10 @@ class Fusion {
   // Makes the blocks along `type` one cluster, which combines its reductions through shared memory
   // rather than at a grid barrier. It needs sm_90, and a constant extent of at most 8.
   void setCluster(ParallelType type);
+  // For each computeAt that names no mode of its own.
+  void setComputeAtMode(ComputeAtMode mode) { compute_at_mode_ = mode; }
+  // For a hand schedule. KernelExecutor also takes them with each call.
+  void setLaunchParams(const LaunchParams& launch) { launch_ = launch; }
 
   const std::vector<Input>& inputs() const { return inputs_; }
   // Its place in `inputs`, if it has one.
@@ -52,6 +57,8 @@ class Fusion {
   const std::vector<Output>& outputs() const { return outputs_; }
   bool isCutAfter(const TensorView* tensor) const;
   std::optional<ParallelType> cluster() const { return cluster_; }
+  std::optional<ComputeAtMode> computeAtMode() const { return compute_at_mode_; }
+  const LaunchParams& launchParams() const { return launch_; }
   // Where the elements of an input or an output lie, counted from an address aligned to 16 bytes.
   struct Placement {
     Expr start;
@@ -81,6 +88,10 @@ class Fusion {
   // Adds an operation, with one output for each type, at the end or just ahead of `before`.
   Operation* define(Operation operation, const std::vector<DataType>& types,
                     const Operation* before = nullptr);
+  // Adds a twin just ahead of `operation`, with its schedule, that nothing reads yet.
+  Operation* duplicate(const Operation& operation);
+  // Makes independent operations neighbours, in an order that keeps producers first.
+  void bringTogether(const std::vector<Operation*>& members);
   // A size of -1 is symbolic, and so are the strides unless it is contiguous.
   TensorView* defineInput(std::vector<Expr> sizes, DataType dtype, bool contiguous);
   // With exactly these strides, which may be expressions of other inputs' symbols.
@@ -100,6 +111,7 @@ class Fusion {
   friend class FusionKeyWriter;
   friend class FusionPrinter;
   friend class Rebuilder;
+  friend class TensorView;
 
   void checkOwns(const TensorView* tensor) const;
   void appendOutput(Output output);
@@ -117,6 +129,8 @@ class Fusion {
   std::vector<Signature::Requirement> requirements_;
   Substitution equal_extents_;
   size_t scalar_count_ = 0;
+  std::optional<ComputeAtMode> compute_at_mode_;
+  LaunchParams launch_;
 };
 
 std::string toString(const Fusion& fusion);

@@ -15,9 +15,9 @@ class FusionKeyWriter {
 
   void writeFusion() {
     // Expressions are written with the equal extents resolved, and only a new scalar needs the
-    // count. Offers do not reach lowering.
+    // count. Offers and the mode of computeAt do not reach lowering.
     const auto& [operations, tensors, inputs, outputs, cuts, cluster, layouts, offers, declared,
-                 requirements, equal_extents, scalar_count] = fusion_;
+                 requirements, equal_extents, scalar_count, compute_at_mode, launch] = fusion_;
     const std::vector<Operation*> used = fusion_.operations();
     write(used.size());
     for (const Operation* operation : used) {
@@ -26,6 +26,7 @@ class FusionKeyWriter {
         writeAll(*tensor, entryOf(layouts, tensor), entryOf(declared, tensor));
     }
     writeAll(inputs, outputs, cuts, cluster, requirements);
+    for (const ParallelType type : kLaunchTypes) write(launch[type]);
   }
 
  private:
@@ -73,26 +74,26 @@ class FusionKeyWriter {
 
   void write(const TensorView& tensor) {
     const auto& [fusion, definition, id, dtype, label, memory, memory_note, padding, stages,
-                 swizzle, is_trimmed, promote_reuse, skips_idle_steps] = tensor;
+                 swizzle, is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance] = tensor;
     const auto& [run, gap] = padding;
     writeAll(id, dtype, label, memory, memory_note, run, gap, stages, swizzle, is_trimmed,
-             promote_reuse, skips_idle_steps);
+             promote_reuse, skips_idle_steps, prefetch_distance);
   }
 
   void write(const Domain& domain) {
-    const auto& [fusion, axes, root, logical, loop, transforms, is_partial] = domain;
+    const auto& [fusion, axes, root, logical, loop, transforms, is_partial, allocation] = domain;
     const auto position = [&](const IterDomain* axis) {
       return std::ranges::find(domain.axes_, axis, &std::unique_ptr<IterDomain>::get) -
              domain.axes_.begin();
     };
     writeAll(is_partial, axes.size(), transforms.size());
     for (const std::unique_ptr<IterDomain>& axis : axes) {
-      const auto& [owner, extent, type, parallel_type] = *axis;
-      writeAll(extent, type, parallel_type);
+      const auto& [owner, extent, type, parallel_type, thread_multiple] = *axis;
+      writeAll(extent, type, parallel_type, thread_multiple);
     }
     for (const auto& [kind, whole, outer, inner, factor, offset] : transforms)
       writeAll(kind, position(whole), position(outer), position(inner), factor, offset);
-    for (const Axes* list : {&root, &logical, &loop}) {
+    for (const Axes* list : {&root, &logical, &loop, &allocation}) {
       write(list->size());
       for (const IterDomain* axis : *list) write(position(axis));
     }
@@ -125,10 +126,11 @@ class FusionKeyWriter {
   void write(const Operation& operation) {
     const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
                  external_id, steps, approximate, domain, inline_position, folded, role,
-                 library_call, overwrites] = operation;
+                 library_call, overwrites, compute_with, is_grouped] = operation;
     FW_ASSERT(!external_id && !library_call, name, " is not part of a kernel");
     writeAll(kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent, steps,
-             approximate, domain, inline_position, folded, role, overwrites);
+             approximate, domain, inline_position, folded, role, overwrites, compute_with,
+             is_grouped);
   }
 
   void write(const Signature::Input& input) {

@@ -6,7 +6,7 @@ namespace fusewright {
 
 std::string FusionPrinter::print(const TensorView& tensor) {
   const auto& [fusion, definition, id, dtype, label, memory, memory_note, padding, stages, swizzle,
-               is_trimmed, promote_reuse, skips_idle_steps] = tensor;
+               is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance] = tensor;
   const auto& [run, gap] = padding;
   cpp::Fields fields;
   fields.addIf(!label.empty(), "label", cpp::quoted(label))
@@ -17,12 +17,14 @@ std::string FusionPrinter::print(const TensorView& tensor) {
       .addIf(swizzle != 0, "swizzle", str(swizzle))
       .addIf(is_trimmed, "is_trimmed", "true")
       .addIf(promote_reuse, "promote_reuse", "true")
-      .addIf(skips_idle_steps, "skips_idle_steps", "true");
+      .addIf(skips_idle_steps, "skips_idle_steps", "true")
+      .addIf(prefetch_distance.has_value(), "prefetch_distance",
+             str(prefetch_distance.value_or(0)));
   return str("r.tensor(", cpp::code(dtype), fields.empty() ? "" : ", " + fields.text(), ")");
 }
 
 std::string FusionPrinter::print(const Domain& domain) {
-  const auto& [fusion, axes, root, logical, loop, transforms, is_partial] = domain;
+  const auto& [fusion, axes, root, logical, loop, transforms, is_partial, allocation] = domain;
   const auto position = [&](const IterDomain* axis) {
     return str(std::ranges::find(domain.axes_, axis, &std::unique_ptr<IterDomain>::get) -
                domain.axes_.begin());
@@ -33,6 +35,7 @@ std::string FusionPrinter::print(const Domain& domain) {
         .addIf(axis->type() != IterType::Iteration, "type", cpp::code(axis->type()))
         .addIf(axis->getParallelType() != ParallelType::Serial, "parallel_type",
                cpp::code(axis->getParallelType()))
+        .addIf(axis->threadMultiple() != 1, "thread_multiple", str(axis->threadMultiple()))
         .text();
   };
   const auto print_transform = [&](const Transform& transform) {
@@ -46,7 +49,8 @@ std::string FusionPrinter::print(const Domain& domain) {
       .addIf(!logical.empty(), "logical", cpp::braces(logical, position))
       .addIf(!loop.empty(), "loop", cpp::braces(loop, position))
       .addIf(!transforms.empty(), "transforms", cpp::braces(transforms, print_transform))
-      .addIf(is_partial, "is_partial", "true");
+      .addIf(is_partial, "is_partial", "true")
+      .addIf(!allocation.empty(), "allocation", cpp::braces(allocation, position));
   return str("r.domain(", fields.text(), ")");
 }
 
@@ -102,7 +106,7 @@ std::string FusionPrinter::print(const LibraryCall& call) {
 std::string FusionPrinter::print(const Operation& operation) {
   const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
                external_id, steps, approximate, domain, inline_position, folded, role, library_call,
-               overwrites] = operation;
+               overwrites, compute_with, is_grouped] = operation;
   const Operation usual;
   const bool is_pointwise = kind == Operation::Kind::Pointwise;
   return cpp::Fields()
@@ -126,6 +130,8 @@ std::string FusionPrinter::print(const Operation& operation) {
       .addIf(role != usual.role, "role", cpp::code(role))
       .addIf(library_call != nullptr, "library_call", library_call ? print(*library_call) : "")
       .addIf(overwrites.has_value(), "overwrites", str(overwrites.value_or(0), "U"))
+      .addIf(compute_with != 0, "compute_with", str(compute_with))
+      .addIf(is_grouped, "is_grouped", "true")
       .text(",\n            ");
 }
 
@@ -143,7 +149,7 @@ std::string FusionPrinter::statements(const Fusion& fusion) {
   // The requirements give the equal extents back, and only a new scalar would need the count.
   // A reproducer has no library to take offers from.
   const auto& [operations, tensors, inputs, outputs, cuts, cluster, layouts, offers, declared,
-               requirements, equal_extents, scalar_count] = fusion;
+               requirements, equal_extents, scalar_count, compute_at_mode, launch] = fusion;
   std::string text;
   const auto write = [&](const auto&... parts) { text += str("  ", parts..., ";\n"); };
   write("Rebuilder r(fusion)");
@@ -176,6 +182,12 @@ std::string FusionPrinter::statements(const Fusion& fusion) {
   }
   for (const size_t id : cuts) write("fusion.cutAfter(", fusion.tensor(id)->name(), ")");
   if (cluster) write("fusion.setCluster(", cpp::code(*cluster), ")");
+  if (launch != LaunchParams()) {
+    const auto extent = [&](ParallelType type) {
+      return str(fusion.launch_[type].value_or(LaunchParams::kUnset));
+    };
+    write("fusion.setLaunchParams({", join(kLaunchTypes, ", ", extent), "})");
+  }
   return text;
 }
 

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <ranges>
-#include <unordered_set>
 
 #include "base/error.h"
-#include "ir/loop_nests.h"
+#include "ir/accommodation.h"
 #include "ir/propagate.h"
-#include "ir/replay.h"
+#include "ir/spanning_tree.h"
 
 namespace fusewright {
 namespace {
@@ -15,7 +14,8 @@ namespace {
 using Positions = std::unordered_map<const Operation*, size_t>;
 
 // Moves each operation in `deepest` as far towards that position as is legal, and never back.
-void inlineUpTo(const Fusion& fusion, const Positions& deepest) {
+// With `may_duplicate`, consumers that stretch a broadcast differently do not stop it.
+void inlineUpTo(const Fusion& fusion, Positions deepest, bool may_duplicate = false) {
   LoopNests nests(fusion);
   for (Operation* operation : std::views::reverse(nests.operations())) {
     const auto wish = deepest.find(operation);
@@ -25,6 +25,13 @@ void inlineUpTo(const Fusion& fusion, const Positions& deepest) {
     size_t position = std::max(may_move ? wish->second : 0, operation->inline_position);
     // A position that the user chose stays, however wrong: lowering will explain it.
     while (const auto problem = nests.place(*operation, position)) {
+      const Operation* twin = may_duplicate && may_move
+                                  ? duplicateForOtherWidths(nests, *operation, position)
+                                  : nullptr;
+      if (twin != nullptr) {
+        deepest[twin] = position;
+        return inlineUpTo(fusion, std::move(deepest), may_duplicate);
+      }
       if (position-- == 0)
         throw ScheduleError(str(describe(operation->outputs[0]), " has no place: ", *problem));
     }
@@ -53,16 +60,16 @@ size_t checkedPosition(const TensorView* tensor, int64_t position) {
 }
 
 // The operations on paths from `producer` to `consumer`, both included.
-std::unordered_set<const Operation*> between(const std::vector<Operation*>& operations,
-                                             const Operation* producer, const Operation* consumer) {
-  std::unordered_set<const Operation*> downstream = {producer};
+OperationSet between(const std::vector<Operation*>& operations, const Operation* producer,
+                     const Operation* consumer) {
+  OperationSet downstream = {producer};
   for (const Operation* operation : operations) {
     for (const Operand& operand : operation->operands) {
       if (operand.tensor != nullptr && downstream.contains(operand.tensor->definition()))
         downstream.insert(operation);
     }
   }
-  std::unordered_set<const Operation*> result;
+  OperationSet result;
   if (downstream.contains(consumer)) result.insert(consumer);
   for (const Operation* operation : std::views::reverse(operations)) {
     if (!result.contains(operation)) continue;
@@ -72,6 +79,94 @@ std::unordered_set<const Operation*> between(const std::vector<Operation*>& oper
     }
   }
   return result;
+}
+
+OperationSet pathTo(const TensorView* producer, const TensorView* consumer) {
+  producer->fusion()->refuseExternalWork("a hand schedule");
+  FW_CHECK(consumer != nullptr, "computeAt: a tensor is null");
+  OperationSet on_path =
+      between(producer->fusion()->operations(), producer->definition(), consumer->definition());
+  if (on_path.size() >= 2) return on_path;
+  throw ScheduleError(
+      str(describe(producer), " cannot be computed at ", describe(consumer),
+          ", which does not depend on it or leads to no output; name one of its consumers"));
+}
+
+// The producer and what follows it, up to the first operation from `consumer` on that all its uses
+// lead to. Without such a one, all that follows it.
+OperationSet regionOf(const Operation* producer, const Operation* consumer) {
+  const std::vector<Operation*> operations = producer->fusion().operations();
+  std::unordered_map<const Operation*, size_t> reads_left;
+  const auto forEachSource = [](const Operation* reader, const auto& visit) {
+    for (const Operand& operand : reader->operands) {
+      if (operand.tensor != nullptr) visit(operand.tensor->definition());
+    }
+  };
+  for (const Operation* reader : operations)
+    forEachSource(reader, [&](const Operation* source) { ++reads_left[source]; });
+  OperationSet region = {producer};
+  size_t open_reads = reads_left[producer];
+  bool has_dead_end = false;
+  for (const Operation* operation : operations) {
+    const size_t before = open_reads;
+    forEachSource(operation, [&](const Operation* source) { open_reads -= region.count(source); });
+    if (open_reads == before) continue;
+    region.insert(operation);
+    if (open_reads == 0 && !has_dead_end && region.contains(consumer)) break;
+    open_reads += reads_left[operation];
+    has_dead_end |= reads_left[operation] == 0;
+  }
+  return region;
+}
+
+// How many of its outer loop axes it shares with a consumer or a producer.
+size_t settledAxes(Operation& operation) {
+  const Axes& loop = operation.domain.loop();
+  size_t settled = operation.sharedAxes();
+  for (size_t i = 0; i < operation.operands.size(); ++i) {
+    if (operation.operands[i].tensor == nullptr) continue;
+    const Crossing crossing{&operation, i, /*to_producer=*/true};
+    const auto inlined =
+        crossing.producer().domain.loop() | std::views::take(crossing.producer().sharedAxes());
+    for (const auto& [own, theirs] : matchAxes(crossing)) {
+      const size_t place = std::ranges::find(loop, own) - loop.begin();
+      if (place < loop.size() && std::ranges::count(inlined, theirs) > 0)
+        settled = std::max(settled, place + 1);
+    }
+  }
+  return settled;
+}
+
+// Past its first `shared` axes: those that the consumer has too take its order among themselves,
+// and reduced ones go last.
+void orderLikeConsumer(const Crossing& crossing, size_t shared) {
+  Operation& producer = crossing.producer();
+  if (producer.boundsRecurrence()) return;
+  Axes loop = producer.domain.loop();
+  const auto rest = loop | std::views::drop(std::max(shared, settledAxes(producer)));
+  const AxisMap twins = matchAxes(crossing);
+  Axes wanted;
+  for (const IterDomain* axis : crossing.consumer->domain.loop()) {
+    const auto twin = twins.find(axis);
+    if (twin != twins.end() && std::ranges::count(rest, twin->second) > 0 &&
+        std::ranges::count(wanted, twin->second) == 0)
+      wanted.push_back(twin->second);
+  }
+  auto next = wanted.begin();
+  for (IterDomain*& axis : rest) {
+    if (std::ranges::count(wanted, axis) > 0) axis = *next++;
+  }
+  std::ranges::stable_sort(rest, {}, &IterDomain::isReduction);
+  producer.domain.setLoop(std::move(loop));
+}
+
+Positions counterpartsWithin(TensorView* reference, int64_t position) {
+  const size_t limit = checkedPosition(reference, position);
+  Positions deepest;
+  forEachCounterpart(reference, [&](const Operation& operation, size_t own, size_t origin) {
+    if (origin < limit) deepest[&operation] = std::max(deepest[&operation], own + 1);
+  });
+  return deepest;
 }
 
 }  // namespace
@@ -84,16 +179,26 @@ void inlineMost(const std::vector<TensorView*>& tensors) {
   for (const TensorView* tensor : tensors) {
     deepest[tensor->definition()] = beforeUnrolledAxes(*tensor->definition());
   }
-  inlineUpTo(*tensors[0]->fusion(), deepest);
+  const Fusion& fusion = *tensors[0]->fusion();
+  inlineUpTo(fusion, deepest, /*may_duplicate=*/fusion.computeAtMode().has_value());
 }
 
 void inlineAllAt(TensorView* reference, int64_t position) {
-  const size_t limit = checkedPosition(reference, position);
+  inlineUpTo(*reference->fusion(), counterpartsWithin(reference, position));
+}
+
+void inlineSelectedAt(const std::vector<TensorView*>& selected, TensorView* reference,
+                      int64_t position, bool best_effort) {
+  FW_CHECK(reference != nullptr && std::ranges::count(selected, nullptr) == 0,
+           "inlineSelectedAt: a tensor is null");
+  Positions all = counterpartsWithin(reference, position);
   Positions deepest;
-  forEachCounterpart(reference, [&](const Operation& operation, size_t own, size_t origin) {
-    if (origin < limit) deepest[&operation] = std::max(deepest[&operation], own + 1);
-  });
-  inlineUpTo(*reference->fusion(), deepest);
+  for (TensorView* tensor : selected) {
+    const size_t depth = deepest[tensor->definition()] = all[tensor->definition()];
+    if (!best_effort && depth > tensor->definition()->inline_position)
+      tensor->inlineAt(static_cast<int64_t>(depth));
+  }
+  if (best_effort) inlineUpTo(*reference->fusion(), deepest);
 }
 
 TensorView* TensorView::inlineAt(int64_t position, bool best_effort) {
@@ -108,14 +213,12 @@ TensorView* TensorView::inlineAt(int64_t position, bool best_effort) {
 }
 
 TensorView* TensorView::computeAt(TensorView* consumer, int64_t position, bool best_effort) {
-  fusion_->refuseExternalWork("a hand schedule");
-  const std::vector<Operation*> operations = fusion_->operations();
-  const auto on_path = between(operations, definition_, consumer->definition());
-  if (on_path.size() < 2) {
-    throw ScheduleError(
-        str(describe(this), " cannot be computed at ", describe(consumer),
-            ", which does not depend on it or leads to no output; name one of its consumers"));
+  if (const std::optional<ComputeAtMode> mode = fusion_->computeAtMode()) {
+    const bool is_relaxed = best_effort && mode == ComputeAtMode::Standard;
+    return computeAt(consumer, position, is_relaxed ? ComputeAtMode::BestEffort : *mode);
   }
+  const OperationSet on_path = pathTo(this, consumer);
+  const std::vector<Operation*> operations = fusion_->operations();
   Positions shared = {{consumer->definition(), checkedPosition(consumer, position)}};
   for (Operation* operation : std::views::reverse(operations)) {
     if (!on_path.contains(operation)) continue;
@@ -145,6 +248,44 @@ TensorView* TensorView::computeAt(TensorView* consumer, int64_t position, bool b
   shared.erase(consumer->definition());
   inlineUpTo(*fusion_, shared);
   if (!best_effort) inlineAt(static_cast<int64_t>(shared.at(definition_)));
+  return this;
+}
+
+TensorView* TensorView::computeAt(TensorView* consumer, int64_t position, ComputeAtMode mode) {
+  pathTo(this, consumer);
+  const bool is_most = mode == ComputeAtMode::MostInlined;
+  const OperationSet region = regionOf(definition_, consumer->definition());
+  Positions shared = {{consumer->definition(), checkedPosition(consumer, position)}};
+  for (const Crossing& crossing : spanningTree(consumer->definition(), region)) {
+    const Operation& source = crossing.source();
+    const size_t count =
+        replay(crossing, is_most ? source.domain.loop().size() : shared.at(&source));
+    shared[&crossing.target()] = count;
+    if (crossing.to_producer) orderLikeConsumer(crossing, count);
+  }
+  // The region's last operation stays where it is: its own consumers have not been transformed.
+  for (const Operation* operation : fusion_->operations()) {
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor != nullptr && !region.contains(operation))
+        shared.erase(operand.tensor->definition());
+    }
+  }
+  for (auto& [operation, depth] : shared) {
+    if (is_most) depth = beforeUnrolledAxes(*operation);
+  }
+  inlineUpTo(*fusion_, shared, /*may_duplicate=*/true);
+  if (mode == ComputeAtMode::Standard && shared[definition_] > definition_->inline_position)
+    inlineAt(static_cast<int64_t>(shared[definition_]));
+  return this;
+}
+
+TensorView* TensorView::computeWith(int64_t position, bool best_effort) {
+  const size_t depth = checkedPosition(this, position);
+  if (isFusionInput() || definition_->folded) return this;
+  for (definition_->compute_with = depth; best_effort && definition_->compute_with > 0;
+       --definition_->compute_with) {
+    if (!LoopNests(*fusion_).placeAll()) break;
+  }
   return this;
 }
 

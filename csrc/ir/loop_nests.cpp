@@ -78,14 +78,24 @@ LoopNests::LoopNests(const Fusion& fusion) {
 
 LoopNests LoopNests::ofSchedule(const Fusion& fusion) {
   LoopNests nests(fusion);
-  for (const Operation* operation : std::views::reverse(nests.operations())) {
-    if (const auto problem = nests.place(*operation, operation->inline_position)) {
-      throw ScheduleError(str(nameOf(operation), " cannot be inlined at ",
-                              operation->inline_position, ": ", *problem));
-    }
-  }
+  if (const std::optional<std::string> problem = nests.placeAll()) throw ScheduleError(*problem);
   nests.checkTimeLoops();
   return nests;
+}
+
+std::optional<std::string> LoopNests::placeAll() {
+  for (const Operation* operation : std::views::reverse(operations_)) {
+    const auto problem = place(*operation, operation->inline_position);
+    if (!problem) continue;
+    return str(nameOf(operation), " cannot be ",
+               operation->compute_with > operation->inline_position ? "computed with a consumer"
+                                                                    : "inlined",
+               " at ", operation->sharedAxes(), ": ", *problem);
+  }
+  for (const Operation* operation : operations_) {
+    if (auto problem = checkLaterReaders(*operation)) return problem;
+  }
+  return std::nullopt;
 }
 
 std::span<const LoopNests::Level> LoopNests::aroundTimeLoop(const Operation* operation) const {
@@ -197,10 +207,10 @@ void LoopNests::followIntoTimeLoop(const Use& use, std::vector<Level>& levels) c
     levels.push_back({representative(theirs[levels.size()].loop), nullptr});
 }
 
-bool LoopNests::leadsToAnother(LoopId from, const std::vector<LoopId>& loops, size_t depth) const {
-  absl::flat_hash_set<const Operation*> seen(nodes_[from].members.begin(),
-                                             nodes_[from].members.end());
-  std::vector<const Operation*> pending = nodes_[from].members;
+bool LoopNests::leadsTo(std::vector<const Operation*> from, const std::vector<LoopId>& loops,
+                        size_t depth) const {
+  absl::flat_hash_set<const Operation*> seen(from.begin(), from.end());
+  std::vector<const Operation*> pending = std::move(from);
   while (!pending.empty()) {
     const Operation* operation = pending.back();
     pending.pop_back();
@@ -238,14 +248,76 @@ std::optional<std::string> LoopNests::checkJoin(
       type = *common;
       if (std::ranges::count(loops, prefix[depth].loop) == 0) loops.push_back(prefix[depth].loop);
     }
-    if (loops.size() > 1 &&
-        std::ranges::any_of(loops, [&](LoopId id) { return leadsToAnother(id, loops, depth); })) {
+    if (loops.size() > 1 && std::ranges::any_of(loops, [&](LoopId id) {
+          return leadsTo(nodes_[id].members, loops, depth);
+        })) {
       return str("its consumers would share the loop at axis ", depth,
                  ", but one needs another's whole result, so the loops have no valid order; ",
                  "inline it less deeply, or inline the tensors between them too");
     }
   }
   return std::nullopt;
+}
+
+std::optional<std::string> LoopNests::followFirstReader(const Operation& operation,
+                                                        Placement& placement) const {
+  if (time_loops_.contains(&operation) || operation.boundsRecurrence())
+    return "it is part of a recurrence; leave out computeWith";
+  const Use& first = usesOf(&operation)[0];
+  Widths widths;
+  std::vector<Level> levels;
+  if (auto problem = match(first, operation.compute_with, widths, levels))
+    return problem->substr(0, problem->rfind(';')) +
+           "; leave out computeWith, or give it best_effort";
+  if (widths != placement.widths ||
+      std::ranges::count(levels | std::views::drop(placement.shared), nullptr, &Level::axis) > 0) {
+    return str(nameOf(first.reader),
+               " has loops there that it does not depend on; leave out computeWith");
+  }
+  placement.levels = std::move(levels);
+  return std::nullopt;
+}
+
+// A reader of what is computed with another either keeps in step too, or waits for the whole loop.
+std::optional<std::string> LoopNests::checkLaterReaders(const Operation& operation) const {
+  const Placement& placement = placementOf(&operation);
+  if (placement.computed == placement.shared) return std::nullopt;
+  const size_t depth = placement.shared;
+  const auto idOf = [&](const Level& level) { return representative(level.loop); };
+  const LoopId outermost = idOf(placement.levels[depth]);
+  for (const Use& use : usesOf(&operation)) {
+    const std::vector<Level>& theirs = placementOf(use.reader).levels;
+    Widths widths;
+    std::vector<Level> levels;
+    const bool is_fine =
+        depth >= theirs.size() ? !leadsTo({use.reader}, {outermost}, depth)
+        : idOf(theirs[depth]) != outermost
+            ? !leadsTo(nodes_[idOf(theirs[depth])].members, {outermost}, depth)
+            : !match(use, operation.compute_with, widths, levels) && widths == placement.widths &&
+                  std::ranges::equal(levels,
+                                     placement.levels | std::views::take(placement.computed), {},
+                                     idOf, idOf);
+    if (is_fine) continue;
+    return str(nameOf(&operation), " cannot be computed with ",
+               nameOf(usesOf(&operation)[0].reader), ": ", nameOf(use.reader),
+               " needs it before their loop has ended; leave out computeWith");
+  }
+  return std::nullopt;
+}
+
+std::vector<const Operation*> LoopNests::readersOfOtherWidths(const Operation& operation,
+                                                              size_t inline_position) const {
+  std::optional<Widths> first;
+  std::vector<const Operation*> others;
+  for (const Use& use : usesOf(&operation)) {
+    Widths widths;
+    std::vector<Level> levels;
+    if (match(use, inline_position, widths, levels)) return {};
+    if (!first) first = widths;
+    if (widths != *first && use.reader != usesOf(&operation)[0].reader)
+      others.push_back(use.reader);
+  }
+  return others;
 }
 
 void LoopNests::join(LoopId a, LoopId b) {
@@ -305,9 +377,16 @@ std::optional<std::string> LoopNests::place(const Operation& operation, size_t i
     placement.levels = prefixes[0];
     placement.shared = placement.levels.size();
   }
-  for (size_t depth = 0; depth < placement.shared; ++depth) {
+  if (operation.compute_with > inline_position && !uses.empty()) {
+    if (auto problem = followFirstReader(operation, placement)) return problem;
+    inline_position = operation.compute_with;
+  }
+  const size_t with_first_reader = placement.levels.size();
+  for (size_t depth = 0; depth < with_first_reader; ++depth) {
     const auto& [id, axis] = placement.levels[depth];
-    for (const std::vector<Level>& prefix : prefixes) join(id, prefix[depth].loop);
+    for (const std::vector<Level>& prefix : prefixes) {
+      if (depth < placement.shared) join(id, prefix[depth].loop);
+    }
     ParallelType& type = nodes_[representative(id)].loop.type;
     if (axis != nullptr) type = commonType(type, axis->getParallelType()).value_or(type);
   }
@@ -322,6 +401,12 @@ std::optional<std::string> LoopNests::place(const Operation& operation, size_t i
   if (uses.empty()) addOwnLoops(operation.domain.loop() | std::views::take(inline_position));
   const size_t first_own = inline_position + enterTimeLoop(operation, placement);
   addOwnLoops(operation.domain.loop() | std::views::drop(first_own));
+  placement.computed = std::max(placement.shared, with_first_reader);
+  for (size_t depth = placement.computed + 1; depth < placement.levels.size(); ++depth) {
+    Level& outer = placement.levels[depth - 1];
+    if (isVector(loop(outer.loop).type) && isLaunch(loop(placement.levels[depth].loop).type))
+      std::swap(outer, placement.levels[depth]);
+  }
   for (const Level& level : placement.levels)
     nodes_[representative(level.loop)].members.push_back(&operation);
   placements_.emplace(&operation, std::move(placement));

@@ -2,7 +2,8 @@
 //
 // Operations are placed consumers first. A producer inlined at p takes its consumers' loops up to
 // the one that walks in step with its axis p - 1, passing through any that it does not depend on.
-// Broadcast axes need no loop, and get none. The time loop of a recurrence lies within the loops
+// Broadcast axes need no loop, and get none. A vector loop moves inside the thread and block loops
+// that follow it. The time loop of a recurrence lies within the loops
 // that its states are inlined at, if any. All that runs in it has those and the time loop as its
 // outermost ones.
 #pragma once
@@ -38,6 +39,7 @@ class LoopNests {
     size_t shared = 0;          // how many of them the consumers are in too
     Widths widths;
     AxisForms forms;
+    size_t computed = 0;  // how many the first consumer is in; more than `shared` after computeWith
   };
 
   struct Use {
@@ -51,6 +53,9 @@ class LoopNests {
   // Places each operation where its schedule says, or throws a ScheduleError.
   static LoopNests ofSchedule(const Fusion& fusion);
 
+  // The same, but says what is wrong.
+  std::optional<std::string> placeAll();
+
   // Those that have loops, so neither inputs nor folded ones; producers first.
   const std::vector<Operation*>& operations() const { return operations_; }
   // The reads of any of its outputs.
@@ -58,6 +63,11 @@ class LoopNests {
 
   // Places an operation whose consumers are placed, or changes nothing and says what is wrong.
   std::optional<std::string> place(const Operation& operation, size_t inline_position);
+
+  // Of an operation whose consumers are placed: those that would widen its broadcast axes otherwise
+  // than the first does.
+  std::vector<const Operation*> readersOfOtherWidths(const Operation& operation,
+                                                     size_t inline_position) const;
 
   const Placement& placementOf(const Operation* operation) const {
     return placements_.at(operation);
@@ -95,7 +105,12 @@ class LoopNests {
   void followIntoTimeLoop(const Use& use, std::vector<Level>& levels) const;
   void checkTimeLoops() const;
   std::optional<std::string> checkJoin(const std::vector<std::vector<Level>>& prefixes) const;
-  bool leadsToAnother(LoopId from, const std::vector<LoopId>& loops, size_t depth) const;
+  bool leadsTo(std::vector<const Operation*> from, const std::vector<LoopId>& loops,
+               size_t depth) const;
+  // Extends the placement through the loops that computeWith shares.
+  std::optional<std::string> followFirstReader(const Operation& operation,
+                                               Placement& placement) const;
+  std::optional<std::string> checkLaterReaders(const Operation& operation) const;
   void join(LoopId a, LoopId b);
   // Gives the number of the operation's loop axes that the time loop takes the place of.
   size_t enterTimeLoop(const Operation& operation, Placement& placement) const;

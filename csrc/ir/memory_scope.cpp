@@ -1,12 +1,14 @@
 #include "ir/memory_scope.h"
 
 #include "base/text.h"
+#include "ir/accommodation.h"
 #include "ir/loop_nests.h"
 #include "ir/step_loops.h"
 
 namespace fusewright {
 
 void inferMemoryTypes(Fusion& fusion) {
+  duplicateForEachWidth(fusion);
   const LoopNests nests = LoopNests::ofSchedule(fusion);
   for (const Operation* producer : nests.operations()) {
     for (const LoopNests::Use& use : nests.usesOf(producer)) {

@@ -64,7 +64,8 @@ Operation Operation::withoutGraph() const {
           .approximate = approximate,
           .role = role,
           .library_call = library_call,
-          .overwrites = overwrites};
+          .overwrites = overwrites,
+          .is_grouped = is_grouped};
 }
 
 // A call's results are defined right after its token.

@@ -2,6 +2,7 @@
 // from a broadcast, is the access map of an operand.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -82,7 +83,8 @@ struct Operation {
   };
   // Its part in a composite that the schedulers know; see ops/bounded_mean.h and ops/matmul.h.
   // A cat `InParts` is the only reader of its operands, which are written straight into it.
-  enum class Role : uint8_t { None, BoundOfMean, BoundedMean, SumOfMatmul, InParts };
+  // Lowering knows an Expand, whose stretched axes need no storage.
+  enum class Role : uint8_t { None, BoundOfMean, BoundedMean, SumOfMatmul, Expand, InParts };
 
   Kind kind = Kind::Input;
   std::string name;  // as the user called it, for messages only: "add", "pad"
@@ -108,7 +110,12 @@ struct Operation {
   std::shared_ptr<const LibraryCall> library_call;
   std::optional<size_t> overwrites;  // also of a Scatter
 
+  // How many outer loop axes it shares with its first consumer, if more than `inline_position`.
+  size_t compute_with = 0;
+  bool is_grouped = false;  // a reduction whose store waits for others; see groupReductions
+
   Fusion& fusion() const;
+  size_t sharedAxes() const { return std::max(inline_position, compute_with); }
   // Whether it only picks elements of one tensor, with no cast and no filling.
   bool isView() const;
   // What a sum begins with in place of zero, after accumulateInPlace; else null. Its map uses no

@@ -17,6 +17,7 @@ TensorView* Rebuilder::tensor(DataType dtype, TensorFields fields) {
   made.is_trimmed_ = fields.is_trimmed;
   made.promote_reuse_ = fields.promote_reuse;
   made.skips_idle_steps_ = fields.skips_idle_steps;
+  made.prefetch_distance_ = fields.prefetch_distance;
   return &made;
 }
 
@@ -26,11 +27,13 @@ Domain Rebuilder::domain(const DomainFields& fields) const {
   made.partial_ = fields.is_partial;
   for (const Axis& axis : fields.axes) {
     made.addAxis(axis.extent, axis.type)->parallelize(axis.parallel_type);
+    made.axes_.back()->thread_multiple_ = axis.thread_multiple;
   }
   const auto at = [&](size_t position) { return made.axes_.at(position).get(); };
   for (const size_t position : fields.root) made.root_.push_back(at(position));
   for (const size_t position : fields.logical) made.logical_.push_back(at(position));
   for (const size_t position : fields.loop) made.loop_.push_back(at(position));
+  for (const size_t position : fields.allocation) made.allocation_.push_back(at(position));
   for (const auto& [kind, whole, outer, inner, factor, offset] : fields.transforms) {
     made.transforms_.push_back({kind, at(whole), at(outer), at(inner), factor, offset});
   }

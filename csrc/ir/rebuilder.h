@@ -2,6 +2,7 @@
 // the program in an InternalError calls; other programs should define operations and schedule them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,11 +22,13 @@ class Rebuilder {
     bool is_trimmed = false;
     bool promote_reuse = false;
     bool skips_idle_steps = false;
+    std::optional<int64_t> prefetch_distance;
   };
   struct Axis {
     Expr extent;
     IterType type = IterType::Iteration;
     ParallelType parallel_type = ParallelType::Serial;
+    int64_t thread_multiple = 1;
   };
   // Here and below, a number is a position in `DomainFields::axes`.
   struct TransformFields {
@@ -43,6 +46,7 @@ class Rebuilder {
     std::vector<size_t> loop;
     std::vector<TransformFields> transforms;
     bool is_partial = false;
+    std::vector<size_t> allocation;
   };
 
   explicit Rebuilder(Fusion& fusion) : fusion_(fusion) {}

@@ -237,6 +237,7 @@ size_t replayOnce(const Crossing& crossing, size_t position) {
   }
   const size_t unchanged = std::ranges::mismatch(before, loop).in1 - before.begin();
   target.inline_position = std::min(target.inline_position, unchanged);
+  target.compute_with = std::min(target.compute_with, unchanged);
   target.domain.setLoop(std::move(loop));
   return shared;
 }

@@ -43,7 +43,7 @@ void bindNewSymbols(const std::vector<Expr>& exprs, const Shape& values, Binding
 }
 
 Bindings bindLayouts(const Signature& signature, const std::vector<Layout>& layouts) {
-  Bindings bindings;
+  Bindings bindings = signature.launch_extents;
   for (size_t i = 0; i < layouts.size(); ++i) {
     const Signature::Input& input = signature.inputs[i];
     FW_CHECK(layouts[i].sizes.size() == input.sizes.size(), nameOf(signature, i),

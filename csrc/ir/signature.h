@@ -47,6 +47,8 @@ struct Signature {
   std::vector<Expr> divisions;
   std::vector<size_t> overwritten;  // the inputs that external steps write
   std::vector<size_t> scattered;    // the inputs of which scatters write some elements
+  // The values of the parallelDim symbols that the schedule uses.
+  Bindings launch_extents;
 
   // Those too that an output updates.
   std::vector<size_t> changedInputs() const;

@@ -21,6 +21,12 @@ void requireShared(const TensorView* tensor, const char* primitive) {
            " memory; call setMemoryType(MemoryType::Shared) first");
 }
 
+// The primitive hands the tensor's axes to a new one.
+void requireNoAllocation(const TensorView* tensor, const char* primitive) {
+  refuseIf(!tensor->domain().allocation().empty() && !tensor->isFusionOutput(), tensor, primitive,
+           " would lose its allocation domain; call setAllocationDomain afterwards");
+}
+
 size_t loopPosition(const TensorView* tensor, int64_t position) {
   const int64_t count = tensor->nDims();
   refuseIf(position < -count || position >= count, tensor, "there is no axis ", position,
@@ -32,8 +38,8 @@ size_t loopPosition(const TensorView* tensor, int64_t position) {
 IterDomain* freeAxis(const TensorView* tensor, int64_t position, const char* action) {
   const size_t index = loopPosition(tensor, position);
   IterDomain* axis = tensor->domain().loop()[index];
-  refuseIf(index < tensor->definition()->inline_position, tensor, "cannot ", action, " axis ",
-           index, ", which is inlined; transform first and inline afterwards");
+  refuseIf(index < tensor->definition()->sharedAxes(), tensor, "cannot ", action, " axis ", index,
+           ", which is inlined; transform first and inline afterwards");
   refuseIf(axis->getParallelType() != ParallelType::Serial, tensor, "cannot ", action, " axis ",
            index, ", which is bound to ", axis->getParallelType(),
            "; transform first and bind afterwards");
@@ -145,6 +151,14 @@ TensorView* TensorView::merge(int64_t outer) {
   return merge(position, position + 1);
 }
 
+TensorView* TensorView::flatten(int64_t first, int64_t last) {
+  const auto from = static_cast<int64_t>(loopPosition(this, first));
+  const auto to = static_cast<int64_t>(loopPosition(this, last));
+  refuseIf(from > to, this, "cannot flatten axes ", from, " to ", to, "; name the outer one first");
+  for (int64_t merged = from; merged < to; ++merged) merge(from);
+  return this;
+}
+
 TensorView* TensorView::reorder(const std::unordered_map<int64_t, int64_t>& old_to_new) {
   const Axes& old_loop = domain().loop();
   Axes loop(old_loop.size());
@@ -158,7 +172,7 @@ TensorView* TensorView::reorder(const std::unordered_map<int64_t, int64_t>& old_
     if (std::ranges::count(loop, unnamed) == 0) *std::ranges::find(loop, nullptr) = unnamed;
   }
   const size_t first_moved = std::ranges::mismatch(old_loop, loop).in1 - old_loop.begin();
-  refuseIf(first_moved < definition_->inline_position, this, "cannot move axis ", first_moved,
+  refuseIf(first_moved < definition_->sharedAxes(), this, "cannot move axis ", first_moved,
            ", which is inlined; transform first and inline afterwards");
   domain().setLoop(std::move(loop));
   return this;
@@ -199,13 +213,17 @@ TensorView* TensorView::trimStorage() {
   return this;
 }
 
-TensorView* TensorView::circularBuffer(int64_t stages) {
+TensorView* TensorView::circularBuffer(int64_t stages, int64_t prefetch_distance) {
   constexpr int64_t kMostStages = 32;
   refuseIf(stages < 1 || stages > kMostStages, this, "a circular buffer has 1 to ", kMostStages,
            " stages, but got ", stages);
   refuseIf(isGiven() || definition_->kind != Operation::Kind::Move, this,
            "only a copy can be fetched ahead; make one of an input with cacheAfter");
+  refuseIf(prefetch_distance < -1 || prefetch_distance >= stages, this, "with ", stages,
+           " stages it can fetch 0 to ", stages - 1, " iterations ahead, but got ",
+           prefetch_distance);
   stages_ = stages;
+  prefetch_distance_ = prefetch_distance < 0 ? std::nullopt : std::optional(prefetch_distance);
   return this;
 }
 
@@ -222,7 +240,7 @@ TensorView* TensorView::fold() {
   refuseIf(memory_ != MemoryType::Local, this, "it is stored in ", memory_,
            " memory, so it cannot be folded; fold only local tensors");
   definition_->folded = true;
-  definition_->inline_position = 0;
+  definition_->inline_position = definition_->compute_with = 0;
   return this;
 }
 
@@ -273,6 +291,7 @@ TensorView* TensorView::cacheBefore() {
   refuseIf(isGiven(), this, "an input is not computed, so cacheBefore has no use; try cacheAfter");
   refuseIf(definition_->boundsRecurrence(), this,
            "it is a copy already, so cacheBefore has no use; schedule its operand instead");
+  requireNoAllocation(this, "cacheBefore");
   const std::vector<TensorView*> siblings = definition_->outputs;
   Operation* computation = fusion_->define(std::move(*definition_), {dtype_}, definition_);
   TensorView* cache = computation->outputs[0];
@@ -281,9 +300,22 @@ TensorView* TensorView::cacheBefore() {
   for (TensorView* output : computation->outputs) output->definition_ = computation;
   *definition_ = copyOf(cache);
   definition_->outputs = {this};
-  computation->inline_position = 0;
+  computation->inline_position = computation->compute_with = 0;
   followProducer(definition_);
   return cache;
+}
+
+TensorView* TensorView::cacheFork() {
+  refuseIf(!isFusionOutput() || fusion_->usesOf(this).empty(), this,
+           "cacheFork takes an output that is also read; try cacheBefore");
+  refuseIf(isGiven(), this, "it is written in place, so it cannot move to registers");
+  Operation* copy = fusion_->define(copyOf(this), {dtype_});
+  followProducer(copy);
+  TensorView* fork = copy->outputs[0];
+  std::ranges::find(fusion_->outputs_, this, &Fusion::Output::tensor)->tensor = fork;
+  fork->memory_ = MemoryType::Global;
+  memory_ = MemoryType::Local;
+  return fork;
 }
 
 TensorView* TensorView::rFactor(const std::vector<int64_t>& positions) {
@@ -297,6 +329,7 @@ std::vector<TensorView*> TensorView::rFactor(const std::vector<int64_t>& positio
            "; the reduction behind keep_dim or a composite is an earlier tensor of allTvs()");
   refuseIf(definition_->start() != nullptr, this,
            "it accumulates in place, so it cannot be factored; call rFactor on the sum first");
+  requireNoAllocation(this, "rFactor");
   const std::vector<TensorView*> finals = definition_->outputs;
   for (const TensorView* output : outputs) {
     refuseIf(output->definition_ != definition_, this, describe(output),
@@ -319,7 +352,7 @@ std::vector<TensorView*> TensorView::rFactor(const std::vector<int64_t>& positio
   domain().keepPartials(kept);
   Operation finish = definition_->withoutGraph();
   Operation* partial = fusion_->define(std::move(*definition_), types, definition_);
-  partial->inline_position = 0;
+  partial->inline_position = partial->compute_with = 0;
 
   const std::vector<Expr> extents = partial->outputs[0]->sizes();
   std::vector<IterType> kinds(extents.size(), IterType::Iteration);
@@ -382,6 +415,26 @@ int64_t TensorView::getComputeAtPosition() const {
   return static_cast<int64_t>(definition_->inline_position);
 }
 
+void groupReductions(const std::vector<TensorView*>& reductions) {
+  std::vector<Operation*> members;
+  for (const TensorView* tensor : reductions) {
+    FW_CHECK(tensor != nullptr && tensor->fusion() == reductions[0]->fusion(),
+             "groupReductions takes tensors of one fusion");
+    refuseIf(tensor->definition()->kind != Operation::Kind::Reduce, tensor,
+             "groupReductions takes reductions, but this is the result of ",
+             tensor->definition()->name, "; leave it out of the group");
+    refuseIf(!std::ranges::equal(tensor->domain().root(), reductions[0]->domain().root(), {},
+                                 &IterDomain::isReduction, &IterDomain::isReduction),
+             tensor, "it reduces other axes than ", describe(reductions[0]),
+             "; leave it out of the group");
+    members.push_back(tensor->definition());
+  }
+  if (members.empty()) return;
+  members[0]->fusion().refuseExternalWork("a hand schedule");
+  members[0]->fusion().bringTogether(members);
+  for (Operation* member : members) member->is_grouped = true;
+}
+
 Expr rowStart(const TensorView* tensor) {
   FW_CHECK(tensor != nullptr, "rowStart: a tensor is null");
   const Fusion& fusion = *tensor->fusion();
@@ -405,19 +458,29 @@ std::string toString(const TensorView* tensor) {
   for (const Transform& split : tensor->domain().transforms()) {
     if (split.offset != 0) offsets += str(", split with offset ", split.offset);
   }
-
-  return str(
-      head, ", ", tensor->getMemoryType(), ", loops [",
-      join(tensor->domain().loop(), ", ", [](const IterDomain* axis) { return toString(*axis); }),
-      "]", offsets, position > 0 ? str(", inlined at ", position) : "",
-      tensor->stages() > 0 ? str(", ", tensor->stages(), " in flight") : "",
-      tensor->padding().gap > 0
-          ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
-          : "",
-      tensor->isTrimmed() ? ", trimmed" : "",
-      tensor->swizzle() > 0 ? str(", swizzled by ", tensor->swizzle()) : "",
-      tensor->shouldPromoteReuse() ? ", promoted" : "",
-      tensor->skipsIdleSteps() ? ", skips idle steps" : "");
+  const Operation& operation = *tensor->definition();
+  const Axes& allocation = operation.domain.allocation();
+  const auto listOf = [](const Axes& axes) {
+    return join(axes, ", ", [](const IterDomain* axis) { return toString(*axis); });
+  };
+  return str(head, ", ", tensor->getMemoryType(), ", loops [", listOf(tensor->domain().loop()), "]",
+             offsets, position > 0 ? str(", inlined at ", position) : "",
+             operation.compute_with > operation.inline_position
+                 ? str(", computed with its first consumer at ", operation.compute_with)
+                 : "",
+             allocation.empty() ? "" : str(", stored as [", listOf(allocation), "]"),
+             operation.is_grouped ? ", grouped" : "",
+             tensor->stages() > 0 ? str(", ", tensor->stages(), " in flight") : "",
+             tensor->prefetchDistance() != tensor->stages() - 1
+                 ? str(", ", tensor->prefetchDistance(), " ahead")
+                 : "",
+             tensor->padding().gap > 0
+                 ? str(", ", tensor->padding().gap, " left after every ", tensor->padding().run)
+                 : "",
+             tensor->isTrimmed() ? ", trimmed" : "",
+             tensor->swizzle() > 0 ? str(", swizzled by ", tensor->swizzle()) : "",
+             tensor->shouldPromoteReuse() ? ", promoted" : "",
+             tensor->skipsIdleSteps() ? ", skips idle steps" : "");
 }
 
 }  // namespace fusewright

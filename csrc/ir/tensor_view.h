@@ -4,6 +4,7 @@
 // wrong on its face, and lowering refuses the rest, with a ScheduleError.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +12,15 @@
 #include "ir/operation.h"
 
 namespace fusewright {
+
+// computeAt as nvFuser has it. In each mode it also orders a producer's remaining axes as its
+// consumer's, with the reduced ones last, and reaches all that follows the producer up to the first
+// tensor that all its uses lead to.
+enum class ComputeAtMode : uint8_t {
+  Standard,     // lowering refuses a position that is not legal
+  BestEffort,   // as far towards the position as is legal
+  MostInlined,  // with all of the consumer's loops, as deeply as is legal
+};
 
 class TensorView {
  public:
@@ -44,6 +54,9 @@ class TensorView {
 
   int64_t nDims() const;
   IterDomain* axis(int64_t position) const;
+  const Axes& getLoopDomain() const { return domain().loop(); }
+  // One for each axis of the shape, so without the reduced ones.
+  const Axes& getLogicalDomain() const { return domain().logical(); }
 
   // [n] becomes [ceil(n / factor), factor], or [factor, ceil(n / factor)] for an outer split.
   TensorView* split(int64_t position, const Expr& factor, bool inner_split = true);
@@ -52,7 +65,8 @@ class TensorView {
   // of other axes that are not reduced; see rowStart.
   TensorView* splitAligned(int64_t position, int64_t factor, const Expr& start);
   TensorView* merge(int64_t outer, int64_t inner);
-  TensorView* merge(int64_t outer);  // with the next
+  TensorView* merge(int64_t outer);                           // with the next
+  TensorView* flatten(int64_t first = 0, int64_t last = -1);  // merges a run of loop axes
   // Axes that are not named keep their order.
   TensorView* reorder(const std::unordered_map<int64_t, int64_t>& old_to_new);
 
@@ -61,6 +75,13 @@ class TensorView {
   // Why the library chose that memory, for dumps.
   const std::string& memoryNote() const { return memory_note_; }
   void setMemoryNote(std::string note) { memory_note_ = std::move(note); }
+
+  // The order of its axes in memory, outermost first: logical axes, loop axes or any cut between
+  // them. In global memory they must come to an order of the logical axes. An input's axis that is
+  // not contiguous takes any stride.
+  TensorView* setAllocationDomain(const Axes& axes, bool is_contiguous = true);
+  TensorView* setAllocationDomain(const Axes& axes,
+                                  const std::vector<std::optional<bool>>& contiguity);
 
   // Leaves a gap of `gap` elements after every `run` in a shared buffer, to avoid bank conflicts.
   TensorView* padStorage(int64_t run, int64_t gap);
@@ -79,9 +100,11 @@ class TensorView {
 
   // For a copy of an input into shared memory: the threads issue all of it before they wait.
   TensorView* copyAsync() { return circularBuffer(1); }
-  // For a copy of an input that is inlined in a serial loop: fetches `stages - 1` iterations ahead,
-  // asynchronously into shared memory, or with 2 stages into registers.
-  TensorView* circularBuffer(int64_t stages);
+  // For a copy that is inlined in a serial loop, of what is there before that loop: fetches
+  // `prefetch_distance` iterations ahead, by default `stages - 1`. From an input into shared memory
+  // it does so asynchronously.
+  TensorView* circularBuffer(int64_t stages, int64_t prefetch_distance = -1);
+  int64_t prefetchDistance() const { return prefetch_distance_.value_or(stages_ - 1); }
   int64_t stages() const { return stages_; }  // 0 for a plain copy
 
   // Asks that later shared buffers take this one's bytes, even at the price of a barrier.
@@ -92,6 +115,9 @@ class TensorView {
   TensorView* cacheAfter();
   // A register tensor that takes over the computation, of which this one becomes a copy.
   TensorView* cacheBefore();
+  // For an output that is also read: a copy takes its place among the outputs, and is returned.
+  // This one moves to registers.
+  TensorView* cacheFork();
 
   // A new tensor reduces the loop axes `positions`, and this one reduces what is left of them.
   TensorView* rFactor(const std::vector<int64_t>& positions);
@@ -107,8 +133,12 @@ class TensorView {
   TensorView* inlineAt(int64_t position, bool best_effort = false);
   int64_t getComputeAtPosition() const;
   // Gives this tensor, and those between it and `consumer`, the first `position` loops of
-  // `consumer`, and inlines them there.
+  // `consumer`, and inlines them there. It follows the fusion's ComputeAtMode, if that has one.
   TensorView* computeAt(TensorView* consumer, int64_t position, bool best_effort = false);
+  TensorView* computeAt(TensorView* consumer, int64_t position, ComputeAtMode mode);
+  // Shares the first `position` loops with its first consumer alone. The buffer keeps the axes
+  // past its inline position, for the consumers that follow.
+  TensorView* computeWith(int64_t position, bool best_effort = false);
   // Computes the tensor anew wherever it is read. It then has no loops and no buffer, and a
   // movement operation becomes part of its consumer's index.
   TensorView* fold();
@@ -139,7 +169,12 @@ class TensorView {
   bool is_trimmed_ = false;
   bool promote_reuse_ = false;
   bool skips_idle_steps_ = false;
+  std::optional<int64_t> prefetch_distance_;
 };
+
+// Makes independent reductions over the same axes combine across threads and blocks together, so
+// that they share their barriers wherever they are computed in the same loops.
+void groupReductions(const std::vector<TensorView*>& reductions);
 
 // For splitAligned: where each run of the last axis of an input or an output starts, in elements
 // from an aligned address.

@@ -1,6 +1,7 @@
-// A kernel: a plain value that holds no pointer into the fusion it came from.
+// A kernel: a plain value that holds no pointer into the caller's fusion.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@
 #include "symbolic/assumptions.h"
 
 namespace fusewright {
+
+struct HandSchedule;
 
 enum class SharedAllocator : uint8_t {
   Packed,  // chooses offsets and barriers together
@@ -60,7 +63,12 @@ struct Buffer {
   std::optional<Expr> offset;     // bytes into the shared arena; a guest has its host's
   Lifetime lifetime;
 
+  int64_t prefetch_distance = -1;  // as TensorView::prefetchDistance; -1 for `stages - 1`
+  // An iteration that a guard excludes has no element of its own here, so it must write nothing.
+  bool is_tight = false;
+
   Expr bytes() const { return elements * sizeOf(dtype); }
+  int64_t iterationsAhead() const { return prefetch_distance < 0 ? stages - 1 : prefetch_distance; }
   // Where a byte of a shared buffer really lies.
   int64_t swizzled(int64_t byte) const {
     return swizzle == 0 ? byte : byte ^ (byte >> 3 & (swizzle - kMaxVectorBytes));
@@ -104,6 +112,12 @@ struct Kernel {
   Target target;
   SharedAllocator shared_allocator = SharedAllocator::Packed;
   std::vector<std::string> decisions;
+  // A copy of what `lower` was given, on which the plan's advice is tried. Automatic kernels have
+  // none.
+  std::shared_ptr<const HandSchedule> schedule;
+  // The sizes for which a barrier was left out, and the kernel that has it, for all others.
+  Guard shortcut;
+  std::shared_ptr<const Kernel> fallback;
 
   BufferId addBuffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));
@@ -115,6 +129,10 @@ struct Kernel {
   // Throws if there is none of that name.
   BufferId findBuffer(std::string_view buffer_name) const;
   Expr threadsPerBlock() const;
+  // What executors and the simulator run for these arguments: this kernel, or its fallback.
+  const Kernel& versionFor(const Bindings& bindings) const {
+    return fallback == nullptr || holds(shortcut, bindings) ? *this : *fallback;
+  }
   int64_t blocksPerCluster() const { return cluster ? launch[*cluster].offset() : 1; }
   bool hasBarrier(SyncScope scope) const;
   // Whether all its blocks must be resident at once.

@@ -1,5 +1,9 @@
 #include "kernel_ir/printer.h"
 
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_format.h>
 
@@ -96,9 +100,12 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
   if (const auto* assignment = stmt.as<Assign>()) return print(*assignment, kernel);
   if (const auto* allocation = stmt.as<Allocate>()) {
     const Buffer& buffer = kernel.buffers[allocation->buffer];
+    std::string label = buffer.label;
+    std::ranges::replace_if(label, absl::ascii_iscntrl, ' ');
     return str(buffer.memory, " ", buffer.dtype, " ", buffer.name, "[", buffer.elements, "]",
                buffer.offset ? str(" at ", *buffer.offset) : "",
-               buffer.alias ? str(" in ", kernel.buffers[*buffer.alias].name) : "");
+               buffer.alias ? str(" in ", kernel.buffers[*buffer.alias].name) : "",
+               label.empty() ? "" : str("  '", label, "'"));
   }
   if (const auto* shuffle = stmt.as<Shuffle>()) {
     return str(print(shuffle->target, kernel), " = shuffle(", print(shuffle->source, kernel),

@@ -120,7 +120,9 @@ TensorView* expand(TensorView* x, const std::vector<Expr>& sizes) {
     }
     coordinates.push_back(stretched ? 0 : coordinate(place));
   }
-  return view("expand", x, result, std::move(coordinates));
+  TensorView* expanded = view("expand", x, result, std::move(coordinates));
+  expanded->definition()->role = Operation::Role::Expand;
+  return expanded;
 }
 
 TensorView* permute(TensorView* x, const std::vector<int64_t>& order) {

@@ -32,9 +32,10 @@ std::string writePage(const std::string& page) {
   }
 }
 
-std::string decisions(const kir::Kernel& kernel) {
+std::string decisions(const kir::Kernel& kernel, const MemoryPlan& plan) {
   std::string text = kernel.decisions.empty() ? "" : "Decisions\n";
-  for (const std::string& line : kernel.decisions) text += str("  ", report::printable(line), "\n");
+  for (const std::string& line : kernel.decisions)
+    text += str("  ", report::printable(plan.withLabels(line)), "\n");
   return text;
 }
 
@@ -47,7 +48,7 @@ void dumpPlan(const kir::Kernel& kernel, const Bindings& bindings) {
   const bool html = dumpEnabled(Dump::BufferReuseHtml);
   if (!text && !json && !html) return;
   const MemoryPlan plan = memoryPlanAt(kernel, bindings);
-  if (text) dump(str(plan, verbose ? str("\n", kernel, "\n", decisions(kernel)) : ""));
+  if (text) dump(str(plan, verbose ? str("\n", kernel, "\n", decisions(kernel, plan)) : ""));
   if (json) dump(toJson(plan));
   if (html) dump(writePage(toHtml(plan, emitCuda(kernel))));
 }

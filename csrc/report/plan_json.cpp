@@ -1,6 +1,9 @@
 #include "report/plan_json.h"
 
+#include <algorithm>
+
 #include "base/text.h"
+#include "device_lower/plan_advice.h"
 #include "report/escape.h"
 #include "report/names.h"
 
@@ -54,6 +57,20 @@ std::string json(const MemoryPlan::SharedAccess& access) {
                  {"bank_conflict_ways", str(access.bank_conflict_ways)}});
 }
 
+std::string json(const WhyNot& answer) {
+  return object({{"first", json(answer.first)},
+                 {"second", json(answer.second)},
+                 {"position", answer.position < 0 ? "null" : str(answer.position)},
+                 {"reason", json(answer.reason)}});
+}
+
+std::string json(const ScheduleChange& change) {
+  return object({{"text", json(change.text)},
+                 {"shared_bytes", str(change.shared_bytes)},
+                 {"barriers", str(change.barriers)},
+                 {"bank_conflict_ways", str(change.bank_conflict_ways)}});
+}
+
 template <class T>
 std::string json(const std::vector<T>& items) {
   if (items.empty()) return "[]";
@@ -63,6 +80,10 @@ std::string json(const std::vector<T>& items) {
 }  // namespace
 
 std::string toJson(const MemoryPlan& plan) {
+  constexpr size_t kMostBuffers = 24;
+  std::vector<WhyNot> why_not = whyNotAmong(plan, MemoryType::Shared, kMostBuffers);
+  std::ranges::move(whyNotAmong(plan, MemoryType::Local, kMostBuffers),
+                    std::back_inserter(why_not));
   const Fields fields = {{"kernel_name", json(plan.kernel_name)},
                          {"allocator", jsonString(nameOf(plan.allocator))},
                          {"target", json(plan.target)},
@@ -77,7 +98,12 @@ std::string toJson(const MemoryPlan& plan) {
                          {"buffers", json(plan.buffers)},
                          {"barrier_list", json(plan.barrier_list)},
                          {"shared_accesses", json(plan.shared_accesses)},
-                         {"advice", json(plan.advice)}};
+                         {"advice", json(plan.advice)},
+                         {"peak", json(plan.peak)},
+                         {"changes_for_peak", json(changesForPeak(plan))},
+                         {"changes_for_conflicts", json(changesForConflicts(plan))},
+                         {"idle_promotions", json(idlePromotions(plan))},
+                         {"why_not", json(why_not)}};
   return document(fields);
 }
 

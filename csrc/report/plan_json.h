@@ -8,7 +8,8 @@
 
 namespace fusewright {
 
-// Keys are named as the plan's fields. An interval is [first, last], and what is absent is null.
+// Keys are named as the plan's fields, and as the functions of plan_advice.h. An interval is
+// [first, last], and what is absent is null.
 std::string toJson(const MemoryPlan& plan);
 std::string toJson(const ArenaPlan& plan);
 

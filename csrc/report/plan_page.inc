@@ -105,6 +105,10 @@ const items = [...plan.buffers, ...plan.barrier_list];
 for (const item of items) Object.assign(item, {nodes: [], lines: []});
 plan.buffers.forEach((buffer, i) => buffer.style = `--hue: ${(210 + 137.5 * i) % 360}`);
 const buffersByName = new Map(plan.buffers.map(buffer => [buffer.name, buffer]));
+const withLabels = text => text.replace(/\w+/g, word => {
+  const label = buffersByName.get(word)?.label || buffersByName.get(word.split("_")[0])?.label;
+  return label ? `${word} '${label}'` : word;
+});
 const lines = [];
 const cursors = [];
 
@@ -221,7 +225,7 @@ function drawAddresses(title, caption, bytes) {
   for (const barrier of plan.barrier_list) {
     const at = x(barrier.position + .5), ends = {x1: at, x2: at, y1: 0, y2: TOP + height + 3};
     const group = standFor(barrier, add(svg, "g", {class: "barrier"}));
-    add(group, "title", {}, barrier.reason);
+    add(group, "title", {}, withLabels(barrier.reason));
     add(group, "line", {class: "target", ...ends});
     add(group, "line", ends);
   }
@@ -264,6 +268,31 @@ function drawTable(title, headings, rows) {
   }
 }
 
+function drawWhyNot() {
+  const names = plan.buffers.map(buffer => buffer.name);
+  if (names.length < 2) return;
+  addHeading("Why not?", "choose two buffers");
+  const [first, second] = [0, 1].map(() => add(main, "select")), answer = add(main, "p");
+  const show = () => {
+    const [a, b] = [first, second].map(choice => buffersByName.get(choice.value));
+    const known = plan.why_not.find(pair => [a.name, b.name].sort().join() === [pair.first, pair.second].sort().join());
+    const share = a.offset === null || b.offset === null
+        ? (a.alias ?? a.name) === (b.alias ?? b.name)
+        : Math.max(a.offset, b.offset) < Math.min(a.offset + a.bytes, b.offset + b.bytes);
+    answer.textContent = known?.reason ?? (
+        share ? "They do share bytes." : a.memory !== b.memory ? `They are in ${a.memory} and in ${b.memory} memory.`
+        : a.memory === "global" ? "Each has its own allocation."
+        : "This page knows only the largest buffers; whyNot answers for any two.");
+    highlight([...a.nodes, ...b.nodes], null, known?.position ?? -1);
+  };
+  [first, second].forEach((choice, i) => {
+    for (const name of names) add(choice, "option", {value: name}, withLabels(name));
+    choice.value = plan.why_not[0]?.[i ? "second" : "first"] ?? names[i];
+    choice.addEventListener("change", show);
+  });
+  show();
+}
+
 function drawKernel() {
   drawHeader(`Memory plan of ${plan.kernel_name}`, [
     [plan.kernel_name, `${plan.allocator} allocator, for ${plan.target}`],
@@ -275,13 +304,19 @@ function drawKernel() {
   drawAddresses("Shared memory", "address by position; pale is the outer interval, red a barrier",
                 plan.shared_bytes);
   drawRegisters();
-  drawTable("Advice", [], plan.advice.map(advice => [null, advice]));
+  drawTable("Peak", [], plan.peak.map(name => buffersByName.get(name))
+      .map(buffer => [buffer, withLabels(buffer.name), size(buffer.bytes)]));
+  drawTable("Advice", [], [
+    ...[...plan.changes_for_peak, ...plan.changes_for_conflicts].map(change => change.text),
+    ...plan.idle_promotions, ...plan.advice.map(withLabels),
+  ].map(advice => [null, advice]));
+  drawWhyNot();
   drawTable("Barriers", ["at", "scope", "cause", "reason"],
-            plan.barrier_list.map(b => [b, b.position, b.scope, b.cause, b.reason]));
+            plan.barrier_list.map(b => [b, b.position, b.scope, b.cause, withLabels(b.reason)]));
   drawTable("Bank conflicts", ["at", "access", "ways"],
             plan.shared_accesses.filter(access => access.bank_conflict_ways > 1).map(a => [
               buffersByName.get(a.buffer), a.position,
-              `${a.writes ? "writes" : "reads"} ${a.buffer}`, a.bank_conflict_ways]));
+              `${a.writes ? "writes" : "reads"} ${withLabels(a.buffer)}`, a.bank_conflict_ways]));
   drawTable("Buffers", ["buffer", "type", "memory", "bytes", "offset", "inner", "outer", "alias", "notes"],
             plan.buffers.map(b => [
               b, b.name, b.dtype, b.memory, b.bytes, b.offset, range(b.inner), range(b.outer), b.alias,

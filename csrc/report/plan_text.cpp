@@ -1,11 +1,14 @@
 #include "report/plan_text.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/text.h"
+#include "device_lower/plan_advice.h"
 #include "report/escape.h"
 #include "report/names.h"
 
@@ -34,26 +37,19 @@ std::string format(const Interval& interval) {
 }
 
 // The label is here, in the last column, where its width cannot upset the others.
-std::string notes(const MemoryPlan::Buffer& buffer) {
+std::string notes(const MemoryPlan& plan, const MemoryPlan::Buffer& buffer) {
   std::vector<std::string> parts;
-  if (!buffer.label.empty()) parts.push_back(str("\"", buffer.label, "\""));
+  const std::string label = buffer.label.empty() ? plan.labelOf(buffer.name) : buffer.label;
+  if (!label.empty()) parts.push_back(str("\"", label, "\""));
   if (buffer.promoted) parts.emplace_back("promoted");
-  if (!buffer.note.empty()) parts.push_back(buffer.note);
+  if (!buffer.note.empty()) parts.push_back(plan.withLabels(buffer.note));
   return printable(join(parts, "; "));
 }
 
-std::string bufferTable(const std::vector<MemoryPlan::Buffer>& buffers) {
-  if (buffers.empty()) return "";
-  using Row = std::array<std::string, 9>;
-  std::vector<Row> rows = {
-      {"buffer", "type", "memory", "bytes", "offset", "inner", "outer", "alias", "notes"}};
-  for (const MemoryPlan::Buffer& buffer : buffers) {
-    rows.push_back({buffer.name, str(buffer.dtype), str(buffer.memory), str(buffer.bytes),
-                    buffer.offset ? str(*buffer.offset) : "-", format(buffer.lifetime.inner),
-                    format(buffer.lifetime.outer), buffer.alias.empty() ? "-" : buffer.alias,
-                    notes(buffer)});
-  }
-  std::array<size_t, Row().size()> widths{};
+using Row = std::vector<std::string>;
+
+std::string table(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows[0].size());
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
@@ -69,6 +65,19 @@ std::string bufferTable(const std::vector<MemoryPlan::Buffer>& buffers) {
   return text;
 }
 
+std::string bufferTable(const MemoryPlan& plan) {
+  if (plan.buffers.empty()) return "";
+  std::vector<Row> rows = {
+      {"buffer", "type", "memory", "bytes", "offset", "inner", "outer", "alias", "notes"}};
+  for (const MemoryPlan::Buffer& buffer : plan.buffers) {
+    rows.push_back({buffer.name, str(buffer.dtype), str(buffer.memory), str(buffer.bytes),
+                    buffer.offset ? str(*buffer.offset) : "-", format(buffer.lifetime.inner),
+                    format(buffer.lifetime.outer), buffer.alias.empty() ? "-" : buffer.alias,
+                    notes(plan, buffer)});
+  }
+  return table(rows);
+}
+
 std::string section(std::string_view title, const std::vector<std::string>& lines) {
   std::string text = lines.empty() ? "" : str("\n", title, "\n");
   for (const std::string& line : lines) text += str("  ", printable(line), "\n");
@@ -79,7 +88,7 @@ std::vector<std::string> barrierLines(const MemoryPlan& plan) {
   std::vector<std::string> lines;
   for (const MemoryPlan::Barrier& barrier : plan.barrier_list) {
     lines.push_back(str("at ", barrier.position, " (", nameOf(barrier.scope), ", ",
-                        nameOf(barrier.cause), "): ", barrier.reason));
+                        nameOf(barrier.cause), "): ", plan.withLabels(barrier.reason)));
   }
   return lines;
 }
@@ -89,9 +98,37 @@ std::vector<std::string> conflictLines(const MemoryPlan& plan) {
   for (const MemoryPlan::SharedAccess& access : plan.shared_accesses) {
     if (access.bank_conflict_ways <= 1) continue;
     lines.push_back(str("at ", access.position, ": ", access.bank_conflict_ways, "-way, ",
-                        access.writes ? "writing " : "reading ", access.buffer));
+                        access.writes ? "writing " : "reading ", plan.withLabels(access.buffer)));
   }
+  for (const ScheduleChange& change : changesForConflicts(plan)) lines.push_back(change.text);
   if (lines.empty() && !plan.shared_accesses.empty()) lines.emplace_back("none");
+  return lines;
+}
+
+std::vector<std::string> peakLines(const MemoryPlan& plan) {
+  if (plan.peak.empty()) return {};
+  const auto withBytes = [&](const std::string& name) {
+    return str(plan.withLabels(name), " (", formatBytes(plan.buffer(name).bytes), ")");
+  };
+  std::vector<std::string> lines = {join(plan.peak, " + ", withBytes)};
+  for (const ScheduleChange& change : changesForPeak(plan)) lines.push_back(change.text);
+  return lines;
+}
+
+std::vector<std::string> whyNotLines(const MemoryPlan& plan) {
+  constexpr size_t kMostBuffers = 6;
+  std::vector<std::string> lines;
+  for (const WhyNot& answer : whyNotAmong(plan, MemoryType::Shared, kMostBuffers))
+    lines.push_back(answer.reason);
+  if (!lines.empty() && std::ranges::count(plan.buffers, MemoryType::Shared,
+                                           &MemoryPlan::Buffer::memory) > int{kMostBuffers})
+    lines.push_back(str("(among the ", kMostBuffers, " largest; whyNot answers for any two)"));
+  return lines;
+}
+
+std::vector<std::string> adviceLines(const MemoryPlan& plan) {
+  std::vector<std::string> lines = idlePromotions(plan);
+  for (const std::string& line : plan.advice) lines.push_back(plan.withLabels(line));
   return lines;
 }
 
@@ -134,6 +171,10 @@ std::vector<std::string> pictureLines(const MemoryPlan& plan) {
       const int64_t first = std::min(column(live.first), width - 1);
       const int64_t length = std::max<int64_t>(column(live.last + 1) - first, 1);
       std::string bar = "[" + buffer.name;
+      const int64_t labelled = std::ssize(bar) + 1 + std::ssize(buffer.label);
+      if (!buffer.label.empty() && std::ranges::all_of(buffer.label, absl::ascii_isprint) &&
+          labelled < length && background.substr(first, labelled).find('|') == std::string::npos)
+        bar += " " + buffer.label;
       bar.resize(length, '=');
       bar.back() = ']';
       for (int64_t i = 0; i < length; ++i) {
@@ -149,10 +190,47 @@ std::vector<std::string> pictureLines(const MemoryPlan& plan) {
 }  // namespace
 
 std::string toString(const MemoryPlan& plan) {
-  return summary(plan) + bufferTable(plan.buffers) + section("Barriers", barrierLines(plan)) +
-         section("Bank conflicts", conflictLines(plan)) + section("Advice", plan.advice) +
+  return summary(plan) + bufferTable(plan) + section("Barriers", barrierLines(plan)) +
+         section("Bank conflicts", conflictLines(plan)) + section("Peak", peakLines(plan)) +
+         section("Why not shared", whyNotLines(plan)) + section("Advice", adviceLines(plan)) +
          section("Shared memory (addresses upwards, inner intervals across, | is a barrier)",
                  pictureLines(plan));
+}
+
+std::string sideBySide(const MemoryPlan& before, const MemoryPlan& after) {
+  std::vector<Row> rows = {{"", "", "before", "after", ""}};
+  const auto compare = [&](const std::string& title, const auto& cell,
+                           const std::string& label = "") {
+    const std::string left = str(cell(before));
+    const std::string right = str(cell(after));
+    rows.push_back({left == right ? "" : "*", title, left, right, printable(label)});
+  };
+  compare("shared bytes", std::mem_fn(&MemoryPlan::shared_bytes));
+  compare("lower bound", std::mem_fn(&MemoryPlan::lower_bound_bytes));
+  compare("barriers", std::mem_fn(&MemoryPlan::barriers));
+  compare("registers", std::mem_fn(&MemoryPlan::estimated_registers));
+  compare("blocks an SM", [](const MemoryPlan& plan) { return plan.occupancy.blocks_per_sm; });
+  compare("bank conflicts", [](const MemoryPlan& plan) {
+    int ways = 1;
+    for (const auto& access : plan.shared_accesses)
+      ways = std::max(ways, access.bank_conflict_ways);
+    return ways == 1 ? "none" : str(ways, "-way");
+  });
+  std::set<std::string> seen;
+  for (const MemoryPlan* owner : {&before, &after}) {
+    for (const MemoryPlan::Buffer& named : owner->buffers) {
+      const auto place = [&](const MemoryPlan& plan) {
+        const auto found = std::ranges::find(plan.buffers, named.name, &MemoryPlan::Buffer::name);
+        if (found == plan.buffers.end()) return std::string("-");
+        return str(found->bytes, " ", found->memory,
+                   found->offset ? str(" at ", *found->offset) : "",
+                   found->alias.empty() ? "" : " in " + found->alias);
+      };
+      if (seen.insert(named.name).second) compare(named.name, place, owner->labelOf(named.name));
+    }
+  }
+  return table(rows).substr(1) + section("Before", pictureLines(before)) +
+         section("After", pictureLines(after));
 }
 
 std::string toString(const ArenaPlan& plan) {
@@ -162,7 +240,7 @@ std::string toString(const ArenaPlan& plan) {
   const MemoryPlan drawn{.positions = static_cast<int>(steps.size()), .buffers = plan.buffers};
   return str("Global memory: an arena of ", plan.bytes, " bytes (lower bound ",
              plan.lower_bound_bytes, "), and ", plan.peak_bytes, " bytes at the peak\n",
-             bufferTable(plan.buffers), section("Steps", steps),
+             bufferTable(drawn), section("Steps", steps),
              section("Arena (addresses upwards, steps across)", pictureLines(drawn)));
 }
 

@@ -1,9 +1,14 @@
 #include "runtime/kernel_executor.h"
 
+#include <algorithm>
 #include <atomic>
+#include <list>
+#include <mutex>
 #include <numeric>
 
+#include "device_lower/plan_advice.h"
 #include "device_lower/reproducer.h"
+#include "runtime/allocation.h"
 #include "runtime/dispatcher.h"
 
 namespace fusewright {
@@ -46,6 +51,39 @@ bool suits(const kir::Kernel& kernel, const Bindings& bindings, const Target& ta
          (kernel.index_type == DataType::Int64 || kir::indicesFitInt32(kernel, bindings));
 }
 
+// Those that the run would allocate, in order.
+std::vector<Tensor> checkedOutputs(const Signature& signature, const Arguments& arguments,
+                                   const std::vector<Tensor>& outputs) {
+  FW_CHECK(outputs.size() == signature.outputs.size(), "the fusion has ", signature.outputs.size(),
+           " outputs, but got ", outputs.size(), " tensors for them");
+  const Bindings bindings = bindArguments(signature, arguments);
+  std::vector<Tensor> given;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto& [name, dtype, sizes, strides, updates] = signature.outputs[i];
+    const std::string what = str("output ", i, " (", name, ")");
+    const Tensor& tensor = outputs[i];
+    if (updates) {
+      FW_CHECK(tensor.data() == arguments[*updates].tensor().data(), what, " updates argument ",
+               *updates, ", so give that tensor for it");
+      continue;
+    }
+    const auto first = std::ranges::find_if(arguments, &Argument::isTensor);
+    const Tensor layout(nullptr, dtype, evaluate(sizes, bindings), evaluate(strides, bindings),
+                        (first != arguments.end() ? first->tensor() : tensor).device());
+    if (!runtime::isLaidOutAs(tensor, layout)) runtime::refuseLayout(what, tensor, layout);
+    FW_CHECK(!tensor.onHost() || tensor.spanBytes() == tensor.numel() * sizeOf(dtype), what,
+             " has gaps, which a copy to the host would overwrite; let the run allocate it");
+    for (size_t k = 0; k < arguments.size(); ++k) {
+      FW_CHECK(!arguments[k].isTensor() || commonBytes(tensor, arguments[k].tensor()) == 0, what,
+               " overlaps argument ", k, "; to overwrite an input, use aliasOutputToInput");
+    }
+    for (size_t k = 0; k < i; ++k)
+      FW_CHECK(commonBytes(tensor, outputs[k]) == 0, what, " overlaps output ", k);
+    given.push_back(tensor);
+  }
+  return given;
+}
+
 }  // namespace
 
 struct KernelExecutor::State {
@@ -55,6 +93,8 @@ struct KernelExecutor::State {
   std::atomic<size_t> variant_count = 0;
   std::atomic<const Variant*> latest = nullptr;
   runtime::Dispatcher dispatcher;
+  std::mutex relaunch_mutex;
+  std::list<State> relaunched;  // the same fusion with other LaunchParams
 
   State(const Signature& signature, std::unique_ptr<const Fusion> fusion, LowerOptions options)
       : fusion(std::move(fusion)),
@@ -70,7 +110,27 @@ struct KernelExecutor::State {
 
   [[noreturn]] void rethrow(const LowerOptions& chosen, const Arguments* arguments) const {
     if (fusion == nullptr) throw;
-    rethrowWithReproducer({*fusion, chosen, arguments});
+    try {
+      throw;
+    } catch (const ResourceError& error) {
+      if (arguments == nullptr) throw;
+      throw ResourceError(error.what() + adviceToFit(chosen, *arguments));
+    } catch (...) {
+      rethrowWithReproducer({*fusion, chosen, arguments});
+    }
+  }
+
+  // Empty unless the kernel for these arguments takes too much shared memory.
+  std::string adviceToFit(const LowerOptions& chosen, const Arguments& arguments) const {
+    const Bindings bindings = bindArguments(fusion->signature(), arguments);
+    const auto isTooLarge = [&](const KernelPointer& variant) {
+      return suits(*variant, bindings, chosen.target) &&
+             evaluate(variant->shared_bytes, bindings) > chosen.target.shared_bytes_per_block;
+    };
+    const auto found = std::ranges::find_if(variants, isTooLarge);
+    if (found == variants.end()) return "";
+    const std::vector<ScheduleChange> changes = changesForPeak(memoryPlanAt(**found, bindings));
+    return changes.empty() ? "" : ". For one, " + changes[0].text;
   }
 
   template <class Work>
@@ -83,6 +143,21 @@ struct KernelExecutor::State {
     }
   }
 
+  State& withLaunch(const LaunchParams& launch) {
+    if (launch == LaunchParams()) return *this;
+    FW_CHECK(fusion != nullptr,
+             "a kernel that came lowered has its launch, so it takes no LaunchParams");
+    if (launch == fusion->launchParams()) return *this;
+    const std::lock_guard lock(relaunch_mutex);
+    for (State& other : relaunched) {
+      if (other.fusion->launchParams() == launch) return other;
+    }
+    auto copy = std::make_unique<Fusion>(*fusion);
+    copy->setLaunchParams(launch);
+    const Signature signature = copy->signature();
+    return relaunched.emplace_back(signature, std::move(copy), options);
+  }
+
   KernelPointer add(kir::Kernel kernel, const LowerOptions& chosen) {
     variants.push_back(std::make_shared<const Variant>(Variant{std::move(kernel), chosen}));
     latest = variants.back().get();
@@ -91,8 +166,15 @@ struct KernelExecutor::State {
   }
 
   KernelPointer variantFor(const Bindings& bindings, LowerOptions chosen) {
+    const auto serves = [&](const kir::Kernel& kernel) {
+      return fusion == nullptr || suits(kernel, bindings, chosen.target);
+    };
     for (const KernelPointer& variant : variants) {
-      if (fusion == nullptr || suits(*variant, bindings, chosen.target)) return variant;
+      if (&variant->versionFor(bindings) == variant.get() && serves(*variant)) return variant;
+    }
+    for (const KernelPointer& variant : variants) {
+      if (variant->fallback != nullptr && serves(*variant->fallback))
+        return add(*variant->fallback, LowerOptions(variant->options));
     }
     chosen.example = bindings;
     return add(lower(*fusion, chosen), chosen);
@@ -132,9 +214,25 @@ void KernelExecutor::compile(kir::Kernel kernel) {
 }
 
 std::vector<Tensor> KernelExecutor::run(const Arguments& arguments, const RunOptions& options) {
-  const runtime::Dispatcher::Call call = state().dispatcher.prepare(arguments, options);
-  state_->latest = static_cast<const Variant*>(call.prepared->plan().steps[0].kernel.get());
-  return state_->dispatcher.run(call, arguments, options);
+  return runInto(arguments, {}, {}, options);
+}
+
+std::vector<Tensor> KernelExecutor::runInto(const Arguments& arguments,
+                                            const std::vector<Tensor>& outputs,
+                                            const LaunchParams& launch, const RunOptions& options) {
+  runtime::Dispatcher& dispatcher = state().withLaunch(launch).dispatcher;
+  const runtime::Dispatcher::Call call = dispatcher.prepare(arguments, options);
+  const kir::Kernel& chosen = *call.prepared->plan().steps[0].kernel;
+  state_->latest = static_cast<const Variant*>(&chosen);
+  if (outputs.empty()) return dispatcher.run(call, arguments, options);
+  const std::vector<Tensor> given = checkedOutputs(chosen.signature, arguments, outputs);
+  // A kernel's outputs are allocated in order, and before its scratch.
+  size_t next = 0;
+  RunOptions into = options;
+  into.allocator = [&](const Tensor& layout) {
+    return next < given.size() ? given[next++] : runtime::allocateLike(layout, options);
+  };
+  return dispatcher.run(call, arguments, into);
 }
 
 const kir::Kernel& KernelExecutor::kernel() const { return *state().latest; }
@@ -149,6 +247,11 @@ CudaBinary KernelExecutor::binary() const {
   });
 }
 
-size_t KernelExecutor::variantCount() const { return state().variant_count; }
+size_t KernelExecutor::variantCount() const {
+  const std::lock_guard lock(state().relaunch_mutex);
+  size_t count = state_->variant_count;
+  for (const State& other : state_->relaunched) count += other.variant_count;
+  return count;
+}
 
 }  // namespace fusewright

@@ -140,8 +140,9 @@ class AccessChecker {
 
   std::string describeOther(SiteId id, uint32_t thread) const {
     const Site& other = launch_.program.sites[id];
-    return str(other.writes ? "written" : "read", " as ", launch_.kernel.buffers[other.buffer].name,
-               " by ", launch_.describeThread(thread), " in ", launch_.describe(*other.stmt));
+    return str(other.writes ? "written" : "read", " as ",
+               describe(launch_.kernel.buffers[other.buffer]), " by ",
+               launch_.describeThread(thread), " in ", launch_.describe(*other.stmt));
   }
 
   [[noreturn, gnu::cold]] void failRace(const Event& rival, int64_t byte) const {
@@ -180,7 +181,8 @@ class AccessChecker {
     return SimulatorError(
         kind, str("in ", launch_.describe(*site_.stmt), ", ", launch_.describeThread(thread_),
                   site_.writes ? " writes " : " reads ", buffer_.memory, " ", buffer_.name, "[",
-                  index_, "]", range, ", ", parts...));
+                  index_, "]", buffer_.label.empty() ? "" : str(" of '", buffer_.label, "'"), range,
+                  ", ", parts...));
   }
 
   Launch& launch_;

@@ -349,6 +349,9 @@ void runTogether(Launch& launch) {
 }  // namespace sim
 
 std::vector<Tensor> simulate(const kir::Kernel& kernel, const Arguments& arguments) {
+  if (kernel.fallback != nullptr &&
+      !holds(kernel.shortcut, bindArguments(kernel.signature, arguments)))
+    return simulate(*kernel.fallback, arguments);
   sim::Launch launch(kernel, arguments);
   try {
     kernel.isCooperative() ? sim::runTogether(launch) : sim::runOneByOne(launch);

@@ -123,6 +123,8 @@ TEST_F(Primitives, OnlyACopyOfAnInputInALoopIsFetchedAhead) {
   TensorView* tile = pipeline(3, /*backwards=*/false);
   EXPECT_THAT(refusalOf([&] { tile->circularBuffer(0); }), HasSubstr("stages"));
   tile->setMemoryType(MemoryType::Local);
+  run();
+  tile->copyAsync();
   EXPECT_THAT(refusal(), HasSubstr("needs shared memory"));
   tile->circularBuffer(2);
   run();

@@ -183,5 +183,54 @@ TEST_P(SharedMemoryBranch, IsClosedAndReopenedForARealHazard) {
 
 INSTANTIATE_TEST_SUITE_P(, SharedMemoryBranch, ::testing::Values(32, 128));
 
+using NeedlessBarriers = ScheduleTest;
+
+TEST_F(NeedlessBarriers, NoneWhereTheElementsThatAreReadKeepTheirThread) {
+  TensorView* tile = shared(neg(input({8})), "tile");
+  bindAxes(tile->split(0, 4), {TIDx});
+  bindAxes(output(slice(tile, {{0, 4, 2}}))->split(0, 4), {TIDx});
+  EXPECT_EQ(run().barriers, 0);
+}
+
+TEST_F(NeedlessBarriers, ARowThatOneThreadHoldsNeedsNoneAndOtherSizesGetTheFallback) {
+  TensorView* tile = shared(neg(symbolicInput({3})), "tile");
+  for (TensorView* tensor : {tile, output(flip(tile, {0}))}) bindAxes(tensor->split(0, 8), {TIDx});
+  EXPECT_EQ(run().barriers, 0);
+  KernelExecutor from_fusion;
+  KernelExecutor from_kernel;
+  from_fusion.compile(fusion, arguments);
+  from_kernel.compile(kernel);
+  for (const int64_t size : {5, 21, 3, 9}) {
+    const Arguments others = {Tensor::random({size})};
+    EXPECT_EQ(rerun(others).barriers, size == 3 ? 0 : 1);
+    for (KernelExecutor* executor : {&from_fusion, &from_kernel})
+      testValidate(fusion, executor->run(others), others);
+  }
+  EXPECT_EQ(from_fusion.variantCount(), 2);
+}
+
+TEST_F(NeedlessBarriers, OneStaysBetweenAGuestAndTheNextOwnerOfItsHostsBytes) {
+  TensorView* x = input({2, 2});
+  TensorView* wide = shared(castOp(DataType::Double, x), "wide");
+  TensorView* held = castOp(DataType::Float, wide);
+  TensorView* host = shared(neg(held), "host");
+  TensorView* middle = neg(host);
+  TensorView* guest = shared(neg(middle), "guest");
+  TensorView* out = output(neg(guest));
+  for (TensorView* tensor : {host, middle, guest, out}) bindAxes(tensor, {Serial, TIDx});
+  inlineAllAt(out, 1);
+  wide->promoteReuse();
+  const MemoryPlan plan = run();
+  EXPECT_EQ(plan.buffer("guest").alias, host->name());
+  EXPECT_TRUE(shareBytes(plan, "wide", "guest"));
+  EXPECT_EQ(needlessBarriers(), 0);
+}
+
+TEST_F(NeedlessBarriers, WritesToEachBlockOfAClusterDoNotWaitForEachOther) {
+  bindAxes(output(sum(input({3, 5}), {0})), {BIDx, TIDx});
+  fusion.setCluster(BIDx);
+  EXPECT_EQ(run().barriers, 1);
+}
+
 }  // namespace
 }  // namespace fusewright::test

@@ -57,7 +57,8 @@ TEST_F(RecurrenceSchedule, AStateInGlobalMemoryTakesOneGridBarrierAStep) {
   step->circularBuffer(2);
   inferMemoryTypes(fusion);
   const MemoryPlan plan = run();
-  EXPECT_EQ(plan.barriers, 2);  // the other is ahead of the copy of the last state
+  EXPECT_EQ(plan.barriers, 1);
+  EXPECT_EQ(needlessBarriers(), 0);
   EXPECT_TRUE(kernel.isCooperative());
   for (const int64_t length : {0, 1, 4}) rerun({Tensor::random({length, 50}), arguments[1]});
 }

@@ -251,8 +251,39 @@ TensorView* Builder::schedule(const Step& step) {
       a->splitAligned(numbers[0], numbers[1], rowStart(operand(step, 1)));
       break;
     case Action::CircularBuffer:
-      method("circularBuffer", step.option);
-      a->circularBuffer(step.option);
+      method("circularBuffer", step.option, numbers.empty() ? -1 : numbers[0]);
+      a->circularBuffer(step.option, numbers.empty() ? -1 : numbers[0]);
+      break;
+    case Action::ComputeAtIn:
+      method("computeAt", operand(step, 1)->name(), numbers[0],
+             str("ComputeAtMode{", step.option, "}"));
+      a->computeAt(operand(step, 1), numbers[0], static_cast<ComputeAtMode>(step.option));
+      break;
+    case Action::ComputeWith:
+      method("computeWith", numbers[0], flag_code);
+      a->computeWith(numbers[0], flag);
+      break;
+    case Action::CacheFork: method("cacheFork"); return a->cacheFork();
+    case Action::SetAllocationDomain: {
+      const Axes& all = flag ? a->getLoopDomain() : a->getLogicalDomain();
+      Axes axes;
+      std::vector<std::string> texts;
+      for (const int64_t position : numbers) {
+        axes.push_back(all[wrapAxis(position, std::ssize(all), "setAllocationDomain")]);
+        texts.push_back(
+            str(a->name(), flag ? "->getLoopDomain()[" : "->getLogicalDomain()[", position, "]"));
+      }
+      method("setAllocationDomain", braces(texts));
+      a->setAllocationDomain(axes);
+      break;
+    }
+    case Action::GroupReductions:
+      write("groupReductions({", a->name(), ", ", operand(step, 1)->name(), "})");
+      groupReductions({a, operand(step, 1)});
+      break;
+    case Action::PadToWarps:
+      method(str("axis(", numbers[0], ")->padToMultipleOfWarp"));
+      a->axis(numbers[0])->padToMultipleOfWarp();
       break;
     case Action::SetCluster:
       write("fusion.setCluster(", code(static_cast<ParallelType>(step.option)), ")");

@@ -58,9 +58,14 @@ enum class Action : uint8_t {
   SetMemoryType,  // MemoryType
   InferMemoryTypes,
   PromoteReuse,
-  CircularBuffer,  // the stages
+  CircularBuffer,  // the stages; {} or {the prefetch distance}
   SetCluster,      // ParallelType
-
+  ComputeAtIn,     // ComputeAtMode; {position}
+  ComputeWith,     // 1 for best effort; {position}
+  CacheFork,
+  SetAllocationDomain,  // 1 for loop axes, else logical ones; order
+  GroupReductions,
+  PadToWarps,  // -; {axis}
 };
 
 // Only the first two are declared contiguous.

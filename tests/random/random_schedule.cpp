@@ -28,6 +28,7 @@ class ScheduleMaker {
     chooseMemory();
     fetchAhead();
     formCluster();
+    if (dice_.percent(35)) refine();
   }
 
  private:
@@ -311,6 +312,48 @@ class ScheduleMaker {
         }
       }
     }
+  }
+
+  void chooseAllocation(int id) {
+    const bool of_loops = dice_.percent(35);
+    Shape order;
+    for (int64_t axis = 0; axis < (of_loops ? dims(id) : draft_.tensor(id)->rank()); ++axis)
+      order.insert(order.begin() + dice_.between(0, axis), axis);
+    add(Action::SetAllocationDomain, {id}, order, of_loops ? 1 : 0);
+  }
+
+  // Calls that apply to a finished schedule.
+  void refine() {
+    const std::vector<int> ids = computed();
+    for (const int id : ids) {
+      const int other = dice_.pick(ids);
+      const int64_t stages = dice_.between(2, 4);
+      switch (dice_.below(12)) {
+        case 0:
+        case 1:
+        case 2: chooseAllocation(id); break;
+        case 3:
+        case 4:
+          add(Action::ComputeWith, {id}, {dice_.between(0, dims(id))}, dice_.percent(90));
+          break;
+        case 5:
+          add(Action::ComputeAtIn, {id, other}, {dice_.between(0, dims(other))}, dice_.below(3));
+          break;
+        case 6: add(Action::CacheFork, {id}); break;
+        case 7: add(Action::PadToWarps, {id}, {-1}); break;
+        case 8:
+          if (draft_.tensor(id)->getComputeAtPosition() > 0 && isSerial(id, 0))
+            add(Action::CircularBuffer, {id}, {dice_.below(stages)}, stages);
+          break;
+        default:
+          if (draft_.tensor(id)->stages() > 1) {
+            add(Action::CircularBuffer, {id}, {dice_.below(stages)}, stages);
+          } else if (draft_.tensor(id)->definition()->kind == Operation::Kind::Reduce) {
+            add(Action::GroupReductions, {id, other});
+          }
+      }
+    }
+    add(Action::InferMemoryTypes);
   }
 
   Draft& draft_;

@@ -42,7 +42,7 @@ TEST(PlanReport, Text) {
   T3      float  local       4       -  [1, 3]  [1, 3]  T0
 
 Barriers
-  at 2 (block, promotion): T2 reuses T1
+  at 2 (block, promotion): T2 reuses T1 'tile'
 
 Bank conflicts
   at 4: 8-way, reading T2

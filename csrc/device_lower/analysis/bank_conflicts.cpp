@@ -21,6 +21,9 @@ int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings
   };
   zeroIndices(address);
   for (const Condition& condition : site.guard) zeroIndices(condition.slack);
+  for (const Guard& guard : site.unless) {
+    for (const Condition& condition : guard) zeroIndices(condition.slack);
+  }
 
   // Wide accesses are served half or a quarter of a warp at a time.
   const int64_t lanes_at_once = std::min(kWarpSize, kBanks * kBankBytes / bytes);
@@ -35,7 +38,8 @@ int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings
         bindings[kir::launchIndex(type)] = rest % extent;
         rest /= extent;
       }
-      if (!holds(site.guard, bindings)) continue;
+      const auto isTaken = [&](const Guard& guard) { return holds(guard, bindings); };
+      if (!isTaken(site.guard) || std::ranges::any_of(site.unless, isTaken)) continue;
       const int64_t start = buffer.swizzled(evaluate(address, bindings));
       for (int64_t word = floorDiv(start, kBankBytes); word * kBankBytes < start + bytes; ++word) {
         std::set<int64_t>& bank = words.at(floorMod(word, kBanks));
@@ -45,6 +49,12 @@ int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings
     }
   }
   return static_cast<int>(ways);
+}
+
+Bindings withSampledSizes(const kir::Kernel& kernel, Bindings arguments) {
+  for (const Expr& symbol : kir::symbolsOf(kernel))
+    arguments.emplace(symbol, kernel.target.threads_per_block);
+  return arguments;
 }
 
 }  // namespace fusewright

@@ -45,12 +45,14 @@ class Surveyor {
         for (const kir::Body* side : {&branch->body, &branch->otherwise}) {
           if (side->empty()) continue;
           const Guard known = side == &branch->body ? both(guard, branch->guard) : guard;
+          if (side == &branch->otherwise) unless_.push_back(branch->guard);
           if (is_scope) {
             openScope({scope, {side->front().position, side->back().end_position}, false}, *side,
                       known);
           } else {
             walk(*side, scope, known, false);
           }
+          if (side == &branch->otherwise) unless_.pop_back();
         }
       } else if (const auto* sync = stmt.as<kir::Sync>()) {
         outline_.barriers.push_back({stmt.position, scope, sync->scope});
@@ -64,9 +66,10 @@ class Surveyor {
         if (const auto* copy = stmt.as<kir::Assign>();
             copy != nullptr && copy->is_async && effect.writes)
           in_flight_.push_back(outline_.sites.size());
-        outline_.sites.push_back(
-            {std::move(effect.access), effect.writes, both(guard, effect.guard), stmt.position,
-             scope, effect.writes && stmt.as<kir::BulkCopy>() != nullptr, stmt.position});
+        outline_.sites.push_back({std::move(effect.access), effect.writes,
+                                  both(guard, effect.guard), stmt.position, scope,
+                                  effect.writes && stmt.as<kir::BulkCopy>() != nullptr,
+                                  stmt.position, scope, unless_});
       }
     }
   }
@@ -84,6 +87,7 @@ class Surveyor {
   Outline& outline_;
   Facts assumed_;
   std::vector<size_t> in_flight_;
+  std::vector<Guard> unless_;
 };
 
 }  // namespace

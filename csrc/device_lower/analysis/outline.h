@@ -29,6 +29,7 @@ struct Site {
   bool is_bulk = false;  // an mbarrier orders it before the reads of its buffer
   int completes;         // for an asynchronous write, the position of its wait
   size_t completes_in = scope;
+  std::vector<Guard> unless;  // it is on the other side of branches with these guards
 };
 
 // It stands just ahead of `position`, so that it can be a real statement or a planned one.

@@ -47,13 +47,22 @@ class NestWriter {
   // `operations` share their first `depth` loops, and are in the order of their definition.
   kir::Body write(const Operations& operations, size_t depth) {
     kir::Body body;
+    // The stores of grouped reductions wait, so that nothing stands between their collectives.
+    Operations unstored;
+    const auto storeThose = [&](const auto& isDue) {
+      std::erase_if(unstored, [&](const Operation* operation) {
+        if (!isDue(operation)) return false;
+        append(body, code_.at(operation).stores[depth]);
+        return true;
+      });
+    };
     for (const Operations& group : groupsInOrder(operations, depth)) {
-      const auto forEachStartingHere = [&](const auto& visit) {
-        for (const Operation* operation : group) {
-          if (placement(operation).shared == depth) visit(code_.at(operation));
-        }
-      };
-      forEachStartingHere([&](OperationCode& code) { append(body, code.before); });
+      storeThose([&](const Operation* operation) {
+        return std::ranges::any_of(frame_.nests.usesOf(operation), [&](const LoopNests::Use& use) {
+          return std::ranges::count(group, use.reader) > 0;
+        });
+      });
+      for (const Operation* operation : group) append(body, code_.at(operation).before[depth]);
       if (const auto& levels = placement(group[0]).levels;
           depth < levels.size() - code_.at(group[0]).own_loops) {
         kir::For loop = frame_.loops.loop(levels[depth].loop);
@@ -64,8 +73,13 @@ class NestWriter {
       } else {
         append(body, code_.at(group[0]).inner);
       }
-      forEachStartingHere([&](OperationCode& code) { append(body, code.after); });
+      for (const Operation* operation : group) {
+        append(body, code_.at(operation).combination[depth]);
+        unstored.push_back(operation);
+        storeThose([](const Operation* each) { return !each->is_grouped; });
+      }
     }
+    storeThose([](const Operation*) { return true; });
     return body;
   }
 
@@ -136,7 +150,13 @@ kir::Kernel buildKernel(const Fusion& fusion, PassContext& context) {
   kir::Kernel kernel{.signature = fusion.signature()};
   const LoopNests nests = LoopNests::ofSchedule(fusion);
   checkSchedule(fusion, nests);
-  const LoopTable loops(nests, context.options.target, context.assumptions);
+  for (const ParallelType type : kLaunchTypes) {
+    if (fusion.launchParams()[type] || !kernel.signature.launch_extents.contains(parallelDim(type)))
+      continue;
+    throw ScheduleError(str("the schedule uses parallelDim(", type, "), which has no value; give ",
+                            "LaunchParams to the executor or to Fusion::setLaunchParams"));
+  }
+  const LoopTable loops(nests, fusion.launchParams(), context.options.target, context.assumptions);
   kernel.launch = loops.launch();
   kernel.cluster = checkedCluster(fusion, kernel, context.options.target);
   const Precision precision(fusion);

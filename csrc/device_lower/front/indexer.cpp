@@ -204,14 +204,21 @@ Guard Indexer::singleWriter(MemoryType memory, std::span<const ParallelType> typ
     }
   }
   if (memory != MemoryType::Global || types.size() != kLaunchTypes.size()) return guard;
+  // A widened axis has a copy for each position, but one that a split made longer has not.
   for (const Transform& merge : operation_.domain.transforms()) {
     for (const IterDomain* side : {merge.outer, merge.inner}) {
       if (!merge.isSplit() && side->isBroadcast() && positions_.contains(side) &&
-          placement_.forms.extent(side) != 1) {
+          placement_.forms.extent(side) != 1 && !placement_.widths.contains(side)) {
         addTo(guard, equalTo(positions_.at(side), 0));
       }
     }
   }
+  return guard;
+}
+
+Guard Indexer::firstOfExpanded(const Layout& layout) const {
+  Guard guard;
+  for (const IterDomain* axis : layout.left_out) addTo(guard, equalTo(positions_.at(axis), 0));
   return guard;
 }
 
@@ -246,7 +253,9 @@ kir::Access Indexer::read(const Read& read) const {
   for (size_t i = 0; i < domain.logical().size(); ++i) {
     positions[domain.logical()[i]] = substitute(read.coordinates[i], by_coordinate_);
   }
-  if (read.tensor->getMemoryType() == MemoryType::Global)
+  const auto isWidened = [](const auto& entry) { return entry.first->isBroadcast(); };
+  if (read.tensor->getMemoryType() == MemoryType::Global &&
+      std::ranges::none_of(layout.strides, isWidened))
     return address(layout, positions, layout.read_at);
 
   // An axis in step with one of ours takes its position as it is; the others are worked out.

@@ -38,6 +38,8 @@ class Indexer {
   // The conditions that leave one writer for each element in `memory`, among the dimensions of
   // `types`, which would all compute the same value.
   Guard singleWriter(MemoryType memory, std::span<const ParallelType> types = kLaunchTypes) const;
+  // Likewise among the positions of the axes that `layout` leaves out.
+  Guard firstOfExpanded(const Layout& layout) const;
   void bound(const Expr& symbol, const Expr& extent) { facts_.bound(symbol, extent); }
 
   kir::Access write(const Layout& layout) const;

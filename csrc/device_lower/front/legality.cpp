@@ -29,11 +29,15 @@ void checkBindings(const Operation& operation, const LoopNests& nests) {
       refuse("is reduced across ", type, ", so each position would add the start; leave out ",
              "accumulateInPlace");
     }
+    if (type == ParallelType::Bulk && operation.compute_with > operation.inline_position)
+      refuse("is copied in bulk, ahead of all its readers; leave out computeWith");
     if (isVector(type) && &level != &levels.back()) {
       refuse("is vectorized, but is not the innermost; reorder it there");
     }
-    if (type == ParallelType::Vectorize && (operation.kind == Operation::Kind::Pointwise ||
-                                            operation.kind == Operation::Kind::Reduce)) {
+    const bool computes =
+        operation.kind == Operation::Kind::Reduce ||
+        (operation.kind == Operation::Kind::Pointwise && operation.opcode != Opcode::Where);
+    if (type == ParallelType::Vectorize && computes) {
       refuse("is vectorized, but ", operation.name,
              " is not a copy; vectorize a copy made by cacheAfter or cacheBefore");
     }
@@ -55,8 +59,12 @@ void checkExchanges(const Operation& producer, const LoopNests& nests) {
     const std::optional<LoopNests::Exchange> exchange = nests.exchangeOf(use);
     if (!exchange || isAsVisibleAs(tensor->getMemoryType(), exchange->needs)) continue;
     const bool across_blocks = isBlock(exchange->type);
+    // Folding would only hand the read on to what the kernel computes ahead of it.
     const bool may_fold =
-        producer.kind != Operation::Kind::Reduce && tensor->getMemoryType() == MemoryType::Local;
+        producer.kind != Operation::Kind::Reduce && !producer.boundsRecurrence() &&
+        tensor->getMemoryType() == MemoryType::Local &&
+        std::ranges::all_of(readsOf(producer),
+                            [&](const Read& read) { return read.tensor->isGiven(); });
     throw ScheduleError(
         str(describe(tensor), " is in ", tensor->getMemoryType(), " memory, but ",
             describe(use.reader->outputs[0]), " reads its ", describeAxis(producer, exchange->axis),
@@ -72,15 +80,17 @@ void checkPrefetch(const Operation& operation, const LoopNests& nests) {
   const auto refuseIf = [&](bool wrong, const char* why) {
     if (wrong) throw ScheduleError(str(describe(tensor), " cannot be fetched ahead: ", why));
   };
+  const auto isInput = [](const Read& read) { return read.tensor->isFusionInput(); };
   refuseIf(
       operation.kind != Operation::Kind::Move ||
-          !std::ranges::all_of(readsOf(operation),
-                               [](const Read& read) { return read.tensor->isFusionInput(); }),
+          (tensor->stages() == 1 && !std::ranges::all_of(readsOf(operation), isInput)),
       "it reads a tensor that the kernel computes; use a copy that cacheAfter makes of an input");
   refuseIf(tensor->getMemoryType() != MemoryType::Shared &&
-               (tensor->getMemoryType() == MemoryType::Global || tensor->stages() != 2),
-           "it needs shared memory, or else registers and 2 stages; call "
+               (tensor->getMemoryType() == MemoryType::Global || tensor->stages() == 1),
+           "it needs shared memory, or else registers and 2 stages or more; call "
            "setMemoryType(MemoryType::Shared)");
+  refuseIf(operation.compute_with > operation.inline_position,
+           "it is computed with a consumer; leave out computeWith");
   const LoopNests::Placement& placement = nests.placementOf(&operation);
   refuseIf(tensor->stages() > 1 &&
                std::ranges::all_of(placement.levels | std::views::take(placement.shared),

@@ -1,12 +1,14 @@
 #include "device_lower/front/loop_table.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 
 namespace fusewright {
 
-LoopTable::LoopTable(const LoopNests& nests, const Target& target, Assumptions& assumptions)
+LoopTable::LoopTable(const LoopNests& nests, const LaunchParams& given, const Target& target,
+                     Assumptions& assumptions)
     : nests_(nests) {
   size_t serial_count = 0;
   for (const Operation* operation : nests.operations()) {
@@ -31,7 +33,7 @@ LoopTable::LoopTable(const LoopNests& nests, const Target& target, Assumptions& 
       loops_.emplace(nests.representative(id), kir::For{index, extent, type});
     }
   }
-  sizeLaunch(target, assumptions);
+  sizeLaunch(given, target, assumptions);
 }
 
 Expr LoopTable::extentOf(const LoopNests::Placement& placement,
@@ -40,17 +42,30 @@ Expr LoopTable::extentOf(const LoopNests::Placement& placement,
   return isLaunch(emitted.type) ? placement.forms.extent(level.axis) : emitted.extent;
 }
 
-void LoopTable::sizeLaunch(const Target& target, Assumptions& assumptions) {
+void LoopTable::sizeLaunch(const LaunchParams& given, const Target& target,
+                           Assumptions& assumptions) {
   bool reduces_across_x = false;
   for (const ParallelType type : kLaunchTypes) {
     std::vector<Expr> extents;
+    int64_t multiple = 1;
     for (const Operation* operation : nests_.operations()) {
       const LoopNests::Level* level = nests_.levelBoundTo(operation, type);
       if (level == nullptr) continue;
       reduces_across_x |= type == ParallelType::TIDx && level->axis->isReduction();
       const Expr extent = extentOf(nests_.placementOf(operation), *level);
       if (std::ranges::count(extents, extent) == 0) extents.push_back(extent);
+      if (type == ParallelType::TIDx) multiple = std::lcm(multiple, level->axis->threadMultiple());
+      if (!given[type] ||
+          assumptions.demand(
+              atMost(substitute(extent, {{parallelDim(type), *given[type]}}), *given[type]),
+              str("launch over ", type)))
+        continue;
+      throw ScheduleError(
+          str(describe(operation->outputs[0]), ": ", describeAxis(*operation, level->axis),
+              " is longer than the ", *given[type], " that LaunchParams gives ", type,
+              "; split it by parallelDim(", type, "), or leave that dimension at -1"));
     }
+    if (given[type] && !extents.empty()) extents = {*given[type]};
     Expr& dim = launch_[type];
     dim = extents.empty() ? 1 : extents[0];
     for (const Expr& extent : extents) dim = maxOf(dim, extent);
@@ -61,13 +76,14 @@ void LoopTable::sizeLaunch(const Target& target, Assumptions& assumptions) {
     if (!has_constant && at_least_one != dim &&
         !assumptions.demand(atMost(1, dim), str("launch over ", type)))
       dim = at_least_one;
+    dim = roundUp(dim, multiple);
   }
   // Shuffles need rows that fill warps, or that tile them.
   Expr& x = launch_[ParallelType::TIDx];
   const Expr rows = launch_[ParallelType::TIDy] * launch_[ParallelType::TIDz];
   const bool tiles_warps =
       x.asConstant() && floorMod(kWarpSize, x) == 0 && floorMod(x * rows, kWarpSize) == 0;
-  if (!reduces_across_x || x == 1 || tiles_warps) return;
+  if (!reduces_across_x || x == 1 || tiles_warps || given[ParallelType::TIDx]) return;
   const Expr padded = roundUp(x, kWarpSize);
   if (padded != x && (rows == 1 || assumptions.ask(atMost(padded * rows, target.threads_per_block),
                                                    "pad rows to whole warps")))

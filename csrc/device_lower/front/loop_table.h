@@ -12,7 +12,8 @@ namespace fusewright {
 
 class LoopTable {
  public:
-  LoopTable(const LoopNests& nests, const Target& target, Assumptions& assumptions);
+  LoopTable(const LoopNests& nests, const LaunchParams& given, const Target& target,
+            Assumptions& assumptions);
 
   // With an empty body.
   const kir::For& loop(LoopNests::LoopId id) const { return loops_.at(nests_.representative(id)); }
@@ -21,7 +22,7 @@ class LoopTable {
   const PerLaunchType<Expr>& launch() const { return launch_; }
 
  private:
-  void sizeLaunch(const Target& target, Assumptions& assumptions);
+  void sizeLaunch(const LaunchParams& given, const Target& target, Assumptions& assumptions);
 
   const LoopNests& nests_;
   std::unordered_map<LoopNests::LoopId, kir::For> loops_;

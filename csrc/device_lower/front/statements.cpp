@@ -131,21 +131,19 @@ class ReductionCode {
   ReductionCode(const Frame& frame, const Operation& operation)
       : frame_(frame),
         operation_(operation),
-        result_(frame, operation, Indexer::Extent::ResultOnly) {}
+        result_(frame, operation, Indexer::Extent::ResultOnly),
+        depth_(frame.storage.accumulatorDepth(&operation)),
+        outer_depth_(frame.nests.placementOf(&operation).computed) {}
 
-  void initialize(kir::Body& body) const {
-    if (const Operand* start = operation_.start()) return body.push_back(startingAt(*start));
+  void initialize(OperationCode& code) const {
     for (size_t i = 0; i < operation_.outputs.size(); ++i) {
-      const Layout& layout = frame_.storage.accumulatorOf(operation_.outputs[i]);
-      const kir::Buffer& buffer = frame_.kernel.buffers[layout.buffer];
-      const Value identity =
-          kir::constant(identityOf(operation_.combiner, i, buffer.dtype), buffer.dtype);
-      // Registers are set unguarded, so that idle threads bring the identity to a collective.
-      const Guard guard = buffer.memory == MemoryType::Local
-                              ? Guard{}
-                              : both(result_.guard(), result_.singleWriter(buffer.memory));
-      body.push_back(overResult(guard, kir::assign(result_.write(layout), identity)));
+      if (const Layout* running = frame_.storage.runningTotalOf(operation_.outputs[i]))
+        code.before[outer_depth_].push_back(reset(*running, i, outer_depth_));
     }
+    kir::Body& body = code.before[depth_];
+    if (const Operand* start = operation_.start()) return body.push_back(startingAt(*start));
+    for (size_t i = 0; i < operation_.outputs.size(); ++i)
+      body.push_back(reset(frame_.storage.accumulatorOf(operation_.outputs[i]), i, depth_));
   }
 
   void update(OperationCode& code) const {
@@ -176,25 +174,62 @@ class ReductionCode {
     code.inner.push_back(kir::guarded(std::move(guard), {std::move(assignment)}));
   }
 
-  void finish(kir::Body& body) const {
+  void finish(OperationCode& code) const {
     kir::Collective collective{operation_.combiner,
                                {},
                                frame_.storage.collectiveTypes(&operation_),
                                frame_.precision.mayApproximate(operation_)};
     for (const TensorView* output : operation_.outputs)
       collective.buffers.push_back(frame_.storage.accumulatorOf(output).buffer);
-    if (!collective.across.empty() && !hasNoResults()) body.push_back({std::move(collective)});
+    if (!collective.across.empty() && !hasNoResults())
+      code.combination[depth_].push_back({std::move(collective)});
+    const bool has_running_total = frame_.storage.runningTotalOf(operation_.outputs[0]) != nullptr;
+    if (has_running_total) code.stores[depth_].push_back(foldIntoRunningTotal());
+    const size_t depth = has_running_total ? outer_depth_ : depth_;
     for (const TensorView* output : operation_.outputs) {
-      const Layout& from = frame_.storage.accumulatorOf(output);
+      const Layout& from = has_running_total ? *frame_.storage.runningTotalOf(output)
+                                             : frame_.storage.accumulatorOf(output);
       const Layout& to = frame_.storage.layoutOf(output);
-      if (from.buffer == to.buffer) continue;
-      const Value total = kir::load(result_.write(from), frame_.kernel.buffers[from.buffer].dtype);
-      body.push_back(overResult(both(result_.guard(), result_.singleWriter(memoryOf(to))),
-                                kir::assign(result_.write(to), kir::cast(total, output->dtype()))));
+      if (from.buffer == to.buffer || (has_running_total && memoryOf(to) == MemoryType::Local))
+        continue;
+      code.stores[depth].push_back(overResult(
+          guardOfStore(to), kir::assign(result_.write(to), kir::cast(load(from), output->dtype())),
+          depth));
     }
   }
 
  private:
+  Value load(const Layout& layout) const {
+    return kir::load(result_.write(layout), frame_.kernel.buffers[layout.buffer].dtype);
+  }
+
+  Guard guardOfStore(const Layout& layout) const {
+    return both(result_.guard(), result_.singleWriter(memoryOf(layout)));
+  }
+
+  kir::Stmt reset(const Layout& layout, size_t part, size_t depth) const {
+    const DataType type = frame_.kernel.buffers[layout.buffer].dtype;
+    const Value identity = kir::constant(identityOf(operation_.combiner, part, type), type);
+    // Registers are set unguarded, so that idle threads bring the identity to a collective.
+    return overResult(memoryOf(layout) == MemoryType::Local ? Guard{} : guardOfStore(layout),
+                      kir::assign(result_.write(layout), identity), depth);
+  }
+
+  kir::Stmt foldIntoRunningTotal() const {
+    kir::Assign assignment;
+    std::vector<Value> total;
+    std::vector<Value> next;
+    for (const TensorView* output : operation_.outputs) {
+      assignment.targets.push_back(result_.write(*frame_.storage.runningTotalOf(output)));
+      total.push_back(load(*frame_.storage.runningTotalOf(output)));
+      next.push_back(load(frame_.storage.accumulatorOf(output)));
+    }
+    assignment.values =
+        kir::combine(operation_.combiner, total, next, frame_.precision.mayApproximate(operation_));
+    return overResult(guardOfStore(*frame_.storage.runningTotalOf(operation_.outputs[0])),
+                      {std::move(assignment)}, depth_);
+  }
+
   MemoryType memoryOf(const Layout& layout) const {
     return frame_.kernel.buffers[layout.buffer].memory;
   }
@@ -215,7 +250,8 @@ class ReductionCode {
     return overResult(guardOfAccumulator(result_),
                       {kir::Assign{{result_.write(frame_.storage.accumulatorOf(output))},
                                    {kir::cast(value, output->dtype())},
-                                   std::move(builder.lookups)}});
+                                   std::move(builder.lookups)}},
+                      depth_);
   }
 
   // Without loops if the elements are better folded in one by one. Otherwise it sets `own_loops`.
@@ -225,7 +261,7 @@ class ReductionCode {
       return batch;
     const LoopNests::Placement& placement = frame_.nests.placementOf(&operation_);
     size_t depth = placement.levels.size();
-    for (; depth > placement.shared; --depth) {
+    for (; depth > depth_; --depth) {
       const LoopNests::Level& level = placement.levels[depth - 1];
       kir::For loop = frame_.loops.loop(level.loop);
       const bool is_unrolled = loop.type == ParallelType::Unroll || isVector(loop.type);
@@ -262,11 +298,11 @@ class ReductionCode {
     return types;
   }
 
-  // Within the loops of its own that are not reduced.
-  kir::Stmt overResult(Guard guard, kir::Stmt stmt) const {
+  // Within its loops from `first` on that are not reduced.
+  kir::Stmt overResult(Guard guard, kir::Stmt stmt, size_t first) const {
     stmt = kir::guarded(std::move(guard), std::move(stmt));
     const LoopNests::Placement& placement = frame_.nests.placementOf(&operation_);
-    for (size_t depth = placement.levels.size(); depth-- > placement.shared;) {
+    for (size_t depth = placement.levels.size(); depth-- > first;) {
       kir::For loop = frame_.loops.loop(placement.levels[depth].loop);
       if (placement.levels[depth].axis->isReduction() || isLaunch(loop.type)) continue;
       if (loop.type == ParallelType::Unswitch) loop.type = ParallelType::Serial;
@@ -280,12 +316,15 @@ class ReductionCode {
   const Frame& frame_;
   const Operation& operation_;
   Indexer result_;
+  size_t depth_;
+  size_t outer_depth_;
 };
 
 kir::Stmt assignment(const Frame& frame, const Operation& operation) {
   const TensorView* output = operation.outputs[0];
   Indexer indexer(frame, operation, Indexer::Extent::Everything);
-  const Guard single_writer = indexer.singleWriter(output->getMemoryType());
+  const Guard single_writer = both(indexer.singleWriter(output->getMemoryType()),
+                                   indexer.firstOfExpanded(frame.storage.layoutOf(output)));
   ValueBuilder builder(frame, indexer);
   const Substitution at = atCoordinates(ownCoordinates(operation));
   if (operation.scatters())
@@ -301,21 +340,25 @@ kir::Stmt assignment(const Frame& frame, const Operation& operation) {
 
 OperationCode generate(const Frame& frame, const Operation& operation) {
   OperationCode code;
+  const size_t shared = frame.nests.placementOf(&operation).shared;
+  const size_t inside = operation.kind == Operation::Kind::Reduce
+                            ? frame.storage.accumulatorDepth(&operation)
+                            : shared;
   for (const TensorView* output : operation.outputs) {
     const kir::BufferId own = frame.storage.layoutOf(output).buffer;
     const kir::BufferId accumulator = frame.storage.accumulatorOf(output).buffer;
     if (output->getMemoryType() != MemoryType::Global && operation.kind != Operation::Kind::Carry)
-      code.before.push_back({kir::Allocate{own}});
-    if (accumulator != own) code.before.push_back({kir::Allocate{accumulator}});
+      code.before[accumulator == own ? inside : shared].push_back({kir::Allocate{own}});
+    if (accumulator != own) code.before[inside].push_back({kir::Allocate{accumulator}});
   }
   if (operation.kind != Operation::Kind::Reduce) {
     code.inner.push_back(assignment(frame, operation));
     return code;
   }
   const ReductionCode reduction(frame, operation);
-  reduction.initialize(code.before);
+  reduction.initialize(code);
   reduction.update(code);
-  reduction.finish(code.after);
+  reduction.finish(code);
   return code;
 }
 

@@ -5,6 +5,8 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/allocation.h"
+#include "ir/inlining.h"
 #include "ir/step_loops.h"
 
 namespace fusewright {
@@ -20,7 +22,34 @@ kir::Buffer bufferFor(const TensorView* tensor) {
           .label = tensor->label(),
           .note = tensor->memoryNote(),
           .stages = tensor->stages(),
-          .promote_reuse = tensor->shouldPromoteReuse()};
+          .promote_reuse = tensor->shouldPromoteReuse(),
+          .prefetch_distance = tensor->prefetchDistance()};
+}
+
+// Inlining is advised only where it would reach the axis.
+std::string remedyForRegisters(const TensorView* tensor, const IterDomain* axis) {
+  Fusion trial = *tensor->fusion();
+  inlineMost(trial.allTvs());
+  const Axes& loop = tensor->getLoopDomain();
+  const bool can_inline = trial.tensor(tensor->id())->getComputeAtPosition() >
+                          std::ranges::find(loop, axis) - loop.begin();
+  const bool accumulates = tensor->definition()->kind == Operation::Kind::Reduce;
+  return str(
+      can_inline    ? "inline it (inlineMost), "
+      : accumulates ? ""
+                    : "call setMemoryType(MemoryType::Shared), ",
+      "bind the axis to threads or blocks, or Unroll it to compile a kernel for each extent. "
+      "FusionExecutorCache needs no schedule");
+}
+
+// Whether a merged broadcast axis makes several iterations compute one element.
+bool repeatsElements(const Operation& operation, const AxisForms& forms) {
+  return std::ranges::any_of(operation.domain.transforms(), [&](const Transform& merge) {
+    const auto repeats = [&](const IterDomain* side) {
+      return side->isBroadcast() && forms.extent(side) != 1;
+    };
+    return !merge.isSplit() && (repeats(merge.outer) || repeats(merge.inner));
+  });
 }
 
 // While the two outermost axes are the parts of a split, they count through its input, in order.
@@ -45,12 +74,13 @@ Expr trimmedElements(const Operation& operation, const AxisForms& forms, const L
 
 Storage::Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& loops,
                  Assumptions& assumptions, kir::Kernel& kernel)
-    : nests_(nests), loops_(loops), kernel_(kernel) {
+    : nests_(nests), loops_(loops), kernel_(kernel), expanded_(expandedAxesOf(fusion, nests)) {
   addInputs(fusion, assumptions);
   for (const Operation* operation : nests.operations()) {
-    for (const TensorView* tensor : operation->outputs) {
-      addResult(fusion, tensor);
-      if (operation->kind == Operation::Kind::Reduce) addAccumulator(tensor);
+    if (operation->kind == Operation::Kind::Reduce) {
+      addReduction(fusion, *operation);
+    } else {
+      addResult(fusion, operation->outputs[0]);
     }
     for (const LoopNests::Use& use : nests.usesOf(operation)) {
       if (use.read.tensor->getMemoryType() != MemoryType::Global) continue;
@@ -128,10 +158,13 @@ void Storage::addResult(const Fusion& fusion, const TensorView* tensor) {
   if (tensor->definition()->kind == Operation::Kind::Carry) return addCarry(*tensor->definition());
   kir::Buffer buffer = bufferFor(tensor);
   if (buffer.memory != MemoryType::Global) {
-    layouts_[tensor] = addOnChip(tensor, std::move(buffer));
+    layouts_[tensor] =
+        addOnChip(tensor, std::move(buffer), nests_.placementOf(tensor->definition()).shared);
     return;
   }
-  std::vector<Expr> strides = rowMajorStrides(tensor->sizes());
+  const Axes& allocation = tensor->domain().allocation();
+  std::vector<Expr> strides =
+      allocation.empty() ? rowMajorStrides(tensor->sizes()) : allocationStrides(tensor, allocation);
   const auto output = std::ranges::find(fusion.outputs(), tensor, &Fusion::Output::tensor);
   if (output != fusion.outputs().end()) {
     buffer.output = output - fusion.outputs().begin();
@@ -141,22 +174,84 @@ void Storage::addResult(const Fusion& fusion, const TensorView* tensor) {
   layouts_[tensor] = addGlobal(tensor, strides, std::move(buffer));
 }
 
-void Storage::addAccumulator(const TensorView* tensor) {
-  if (tensor->getMemoryType() == MemoryType::Local && !isHalfType(tensor->dtype())) return;
-  const Operation* operation = tensor->definition();
+std::optional<int64_t> Storage::accumulatorCount(const Operation& operation, size_t depth) const {
   Expr count = 1;
-  for (const LoopNests::Level& level : storedLevels(operation, MemoryType::Local)) {
-    count = count * loops_.extentOf(nests_.placementOf(operation), level);
+  for (const LoopNests::Level& level : storedLevels(&operation, MemoryType::Local, depth))
+    count = count * loops_.extentOf(nests_.placementOf(&operation), level);
+  return count.asConstant();
+}
+
+// Within the serial loops over its results that no reduced loop is around.
+size_t Storage::depthOfOneRow(const Operation& operation) const {
+  const LoopNests::Placement& placement = nests_.placementOf(&operation);
+  size_t found = placement.computed;
+  for (size_t depth = found; depth < placement.levels.size(); ++depth) {
+    const kir::For& loop = loops_.loop(placement.levels[depth].loop);
+    if (isLaunch(loop.type)) continue;
+    if (placement.levels[depth].axis->isReduction()) break;
+    if (!loop.extent.asConstant() || (loop.type == ParallelType::Serial && loop.extent != 1))
+      found = depth + 1;
   }
+  return found;
+}
+
+void Storage::addReduction(const Fusion& fusion, const Operation& operation) {
+  const LoopNests::Placement& placement = nests_.placementOf(&operation);
+  const auto isIn = [&](MemoryType memory) {
+    return std::ranges::count(operation.outputs, memory, &TensorView::getMemoryType) > 0;
+  };
+  const auto fitsRegisters = [&](size_t depth) {
+    return accumulatorCount(operation, depth).value_or(kMostRegisterAccumulators + 1) <=
+           kMostRegisterAccumulators;
+  };
+  const auto isUnused = [&](const TensorView* tensor) {
+    return tensor->getMemoryType() == MemoryType::Local &&
+           std::ranges::none_of(nests_.usesOf(&operation),
+                                [&](const auto& use) { return use.read.tensor == tensor; });
+  };
   // A tuple is updated as a whole, so its parts must have the same writers.
-  const bool needs_registers = isHalfType(tensor->dtype()) || operation->outputs.size() > 1 ||
-                               !collectiveTypes(operation).empty();
-  const bool prefers_registers =
-      tensor->getMemoryType() == MemoryType::Global &&
-      count.asConstant().value_or(kMostRegisterAccumulators + 1) <= kMostRegisterAccumulators;
-  if (!needs_registers && !prefers_registers) return;
-  accumulators_[tensor] =
-      addOnChip(tensor, {.name = tensor->name() + "_total", .dtype = computeType(tensor->dtype())});
+  const bool needs_registers = isHalfType(operation.outputs[0]->dtype()) ||
+                               operation.outputs.size() > 1 || !collectiveTypes(&operation).empty();
+  size_t depth = placement.computed;
+  const size_t one_row = depthOfOneRow(operation);
+  if (isIn(MemoryType::Global)
+          ? needs_registers || fitsRegisters(one_row)
+          : isIn(MemoryType::Shared) && needs_registers && !fitsRegisters(depth))
+    depth = one_row;
+  // A row of unknown length lies within a reduced loop.
+  const bool has_running_total =
+      needs_registers && !accumulatorCount(operation, depth) &&
+      std::ranges::all_of(operation.outputs, [&](const TensorView* tensor) {
+        return tensor->getMemoryType() == MemoryType::Global || isUnused(tensor);
+      });
+  while (has_running_total && !accumulatorCount(operation, depth)) ++depth;
+  depths_[&operation] = depth;
+
+  const bool is_deeper = depth > placement.shared;
+  for (const TensorView* tensor : operation.outputs) {
+    const DataType type = computeType(tensor->dtype());
+    const MemoryType memory = tensor->getMemoryType();
+    if (is_deeper && isUnused(tensor)) {
+      layouts_[tensor] = addOnChip(tensor, {.name = tensor->name(), .dtype = type}, depth);
+    } else {
+      addResult(fusion, tensor);
+      const bool is_own = memory == MemoryType::Local && type == tensor->dtype();
+      if (is_deeper || (needs_registers && !is_own) ||
+          (memory == MemoryType::Global && fitsRegisters(depth))) {
+        accumulators_[tensor] =
+            addOnChip(tensor, {.name = tensor->name() + "_total", .dtype = type}, depth);
+      }
+    }
+    if (!has_running_total) continue;
+    running_totals_[tensor] = memory == MemoryType::Global && type == tensor->dtype()
+                                  ? layoutOf(tensor)
+                                  : addGlobal(tensor, rowMajorStrides(tensor->sizes()),
+                                              {.name = tensor->name() + "_running",
+                                               .dtype = type,
+                                               .memory = MemoryType::Global,
+                                               .note = "reduction scratch",
+                                               .is_scratch = true});
+  }
 }
 
 Layout Storage::addGlobal(const TensorView* tensor, const std::vector<Expr>& strides,
@@ -168,43 +263,63 @@ Layout Storage::addGlobal(const TensorView* tensor, const std::vector<Expr>& str
     const IterDomain* logical = tensor->domain().logical()[axis];
     if (!logical->isBroadcast()) layout.strides.emplace_back(logical, strides[axis]);
   }
+  for (const Transform& merge : tensor->domain().transforms()) {
+    if (merge.isSplit() || tensor->isGiven()) continue;
+    const Widths& widths = nests_.placementOf(tensor->definition()).widths;
+    for (const IterDomain* side : {merge.outer, merge.inner}) {
+      if (!widths.contains(side) || widths.at(side) == 1) continue;
+      layout.strides.emplace_back(side, buffer.elements);
+      buffer.elements = buffer.elements * widths.at(side);
+    }
+  }
   layout.buffer = kernel_.addBuffer(std::move(buffer));
   return layout;
 }
 
-std::vector<LoopNests::Level> Storage::storedLevels(const Operation* operation,
-                                                    MemoryType memory) const {
+std::vector<LoopNests::Level> Storage::storedLevels(const Operation* operation, MemoryType memory,
+                                                    size_t allocated_at) const {
   const LoopNests::Placement& placement = nests_.placementOf(operation);
   std::vector<LoopNests::Level> stored;
   for (size_t depth = 0; depth < placement.levels.size(); ++depth) {
     const LoopNests::Level& level = placement.levels[depth];
     if (level.axis == nullptr || level.axis->isReduction()) continue;
     const ParallelType type = nests_.loop(level.loop).type;
-    if (isLaunch(type) ? isThread(type) && memory == MemoryType::Shared : depth >= placement.shared)
+    if (isLaunch(type) ? isThread(type) && memory == MemoryType::Shared : depth >= allocated_at)
       stored.push_back(level);
   }
   return stored;
 }
 
-Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
+Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer, size_t depth) {
   const Operation* operation = tensor->definition();
-  const std::vector<LoopNests::Level> levels = storedLevels(operation, buffer.memory);
-  Layout layout;
+  const LoopNests::Placement& placement = nests_.placementOf(operation);
+  const std::vector<LoopNests::Level> levels = storedLevels(operation, buffer.memory, depth);
+  Axes loops;
+  for (const LoopNests::Level& level : levels)
+    loops.push_back(*std::ranges::find(operation->domain.loop(), level.axis));
+  const auto expanded = expanded_.find(operation);
+  const auto [axes, left_out] =
+      arrangeAxes(operation->domain, loops, expanded != expanded_.end() ? expanded->second : Axes{},
+                  /*may_join=*/buffer.memory == MemoryType::Shared &&
+                      !repeatsElements(*operation, placement.forms));
+  Layout layout{.left_out = left_out};
   buffer.elements = 1;
-  for (const LoopNests::Level& level : std::views::reverse(levels)) {
-    const Expr extent = loops_.extentOf(nests_.placementOf(operation), level);
+  for (const IterDomain* axis : std::views::reverse(axes)) {
+    const auto level = std::ranges::find(levels, axis, &LoopNests::Level::axis);
+    const Expr extent =
+        level != levels.end() ? loops_.extentOf(placement, *level) : placement.forms.extent(axis);
+    buffer.is_tight |= level == levels.end() ||
+                       (tensor->isTrimmed() && axis->getParallelType() == ParallelType::Bulk);
     if (buffer.memory == MemoryType::Local && !extent.asConstant()) {
-      throw ScheduleError(str(
-          describe(tensor), " needs registers, but its ", describeAxis(*operation, level.axis),
-          " has no constant extent; inline it (inlineMost), bind the axis to threads or blocks, ",
-          "or Unroll it to compile a kernel for each extent. FusionExecutorCache needs no "
-          "schedule"));
+      throw ScheduleError(str(describe(tensor), " needs registers, but its ",
+                              describeAxis(*operation, axis), " has no constant extent; ",
+                              remedyForRegisters(tensor, axis)));
     }
-    layout.strides.emplace_back(level.axis, buffer.elements);
+    layout.strides.emplace_back(axis, buffer.elements);
     buffer.elements = buffer.elements * extent;
   }
-  if (buffer.memory == MemoryType::Shared && tensor->isTrimmed() && !levels.empty()) {
-    buffer.elements = trimmedElements(*operation, nests_.placementOf(operation).forms, layout);
+  if (buffer.memory == MemoryType::Shared && tensor->isTrimmed() && !axes.empty()) {
+    buffer.elements = trimmedElements(*operation, placement.forms, layout);
   }
   if (buffer.memory == MemoryType::Shared && tensor->padding().gap > 0) {
     layout.padding = tensor->padding();
@@ -223,6 +338,11 @@ Layout Storage::addOnChip(const TensorView* tensor, kir::Buffer buffer) {
 const Layout& Storage::accumulatorOf(const TensorView* tensor) const {
   const auto found = accumulators_.find(tensor);
   return found != accumulators_.end() ? found->second : layoutOf(tensor);
+}
+
+const Layout* Storage::runningTotalOf(const TensorView* tensor) const {
+  const auto found = running_totals_.find(tensor);
+  return found != running_totals_.end() ? &found->second : nullptr;
 }
 
 std::vector<ParallelType> Storage::collectiveTypes(const Operation* operation) const {

@@ -44,6 +44,27 @@ class Aliaser {
     }
   }
 
+  std::optional<std::string> objectionTo(kir::BufferId guest, kir::BufferId host) const {
+    const kir::Buffer& a = kernel_.buffers[guest];
+    const kir::Buffer& b = kernel_.buffers[host];
+    if (a.elements != b.elements) return "their element counts may differ";
+    if (sizeOf(a.dtype) != sizeOf(b.dtype)) return "their elements differ in width";
+    for (const kir::BufferId member : members_[host]) {
+      const Lifetime& theirs = lifetimes_[member];
+      const Lifetime& ours = lifetimes_[guest];
+      if (is_inner_ ? theirs.inner.overlaps(ours.inner) : theirs.outer.overlaps(ours.outer)) {
+        return kernel_.buffers[member].name + " is live at the same time";
+      }
+      if (auto objection = is_inner_ ? objectionToTakingTurns(guest, member) : std::nullopt)
+        return objection;
+    }
+    if (a.memory == MemoryType::Local &&
+        !outline_.encloses(outline_.home_of[host], outline_.home_of[guest])) {
+      return b.name + " is out of scope";
+    }
+    return std::nullopt;
+  }
+
  private:
   bool lodge(kir::BufferId guest, const std::vector<kir::BufferId>& hosts) {
     kir::Buffer& buffer = kernel_.buffers[guest];
@@ -64,27 +85,6 @@ class Aliaser {
       return true;
     }
     return false;
-  }
-
-  std::optional<std::string> objectionTo(kir::BufferId guest, kir::BufferId host) const {
-    const kir::Buffer& a = kernel_.buffers[guest];
-    const kir::Buffer& b = kernel_.buffers[host];
-    if (a.elements != b.elements) return "their element counts may differ";
-    if (sizeOf(a.dtype) != sizeOf(b.dtype)) return "their elements differ in width";
-    for (const kir::BufferId member : members_[host]) {
-      const Lifetime& theirs = lifetimes_[member];
-      const Lifetime& ours = lifetimes_[guest];
-      if (is_inner_ ? theirs.inner.overlaps(ours.inner) : theirs.outer.overlaps(ours.outer)) {
-        return kernel_.buffers[member].name + " is live at the same time";
-      }
-      if (auto objection = is_inner_ ? objectionToTakingTurns(guest, member) : std::nullopt)
-        return objection;
-    }
-    if (a.memory == MemoryType::Local &&
-        !outline_.encloses(outline_.home_of[host], outline_.home_of[guest])) {
-      return b.name + " is out of scope";
-    }
-    return std::nullopt;
   }
 
   std::optional<std::string> objectionToTakingTurns(kir::BufferId guest,
@@ -127,5 +127,10 @@ class Aliaser {
 
 void aliasInner(kir::Kernel& kernel, PassContext& /*context*/) { Aliaser(kernel, true).run(); }
 void aliasOuter(kir::Kernel& kernel, PassContext& /*context*/) { Aliaser(kernel, false).run(); }
+
+std::optional<std::string> objectionToAlias(kir::Kernel kernel, kir::BufferId guest,
+                                            kir::BufferId host) {
+  return Aliaser(kernel, true).objectionTo(guest, kernel.hostOf(host));
+}
 
 }  // namespace fusewright

@@ -12,4 +12,8 @@ void aliasInner(kir::Kernel& kernel, PassContext& context);
 // For registers whose outer intervals are disjoint. Shared buffers are left to the allocator.
 void aliasOuter(kir::Kernel& kernel, PassContext& context);
 
+// What stands against `guest` taking the storage of `host`, whose inner intervals are disjoint.
+std::optional<std::string> objectionToAlias(kir::Kernel kernel, kir::BufferId guest,
+                                            kir::BufferId host);
+
 }  // namespace fusewright

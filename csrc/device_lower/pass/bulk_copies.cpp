@@ -53,10 +53,14 @@ class BoxMatcher {
     require(machineOf(context_.options.target).has_bulk_copies, "only sm_90 has a copy engine");
     require(columns_ != nullptr && rows_.body.size() == 1 &&
                 rows_.body[0].as<kir::For>() == columns_ && columns_->type == ParallelType::Bulk,
-            "bind its two innermost axes, and no others, to Bulk");
-    require(target.memory == MemoryType::Shared && target.stages > 1,
-            "it must be a circular buffer in shared memory");
-    require(std::ranges::all_of(guard_, picksThread), "it has a guard; pad it to whole tiles");
+            "bind its innermost axes, and no others, to Bulk");
+    require(target.memory == MemoryType::Shared,
+            "it must be in shared memory; call setMemoryType(MemoryType::Shared)");
+    std::erase_if(guard_, picksThread);
+    require(
+        guard_.empty() || !target.is_tight,
+        "its buffer has no room for whole tiles; leave out trimStorage, and store its loop axes");
+    target.stages = std::max<int64_t>(target.stages, 1);
     const int element = sizeOf(target.dtype);
     const int64_t width = columns_->extent.offset();
     const int64_t height = rows_.extent.offset();
@@ -65,28 +69,34 @@ class BoxMatcher {
             (target.swizzle == 0 || target.swizzle == width * element),
         "its rows must be multiples of 16 bytes, as long as its swizzle, and no side above 256");
     target.alignment = std::max(target.alignment, kTargetAlignment);
-    kir::BulkCopy result{
-        .target = {copy_->targets[0].buffer,
-                   copy_->targets[0].index - rows_.index * width - columns_->index},
-        .map = kernel_.tensor_maps.size()};
+    kir::BulkCopy result{.target = {copy_->targets[0].buffer,
+                                    copy_->targets[0].index -
+                                        (height == 1 ? 0 : rows_.index * width) - columns_->index},
+                         .map = kernel_.tensor_maps.size()};
     require(isOutsideBox(result.target.index) &&
                 isMultiple(result.target.index, target.alignment / element),
             "its buffer must hold the box row after row, from an aligned start");
 
     const kir::ValueNode& load = source();
     result.source = load.access.buffer;
-    const auto [row_stride, within_row] = divideTerms(load.access.index, rows_.index);
+    auto [row_stride, within_row] = divideTerms(load.access.index, rows_.index);
     kir::TensorMap map{result.source, width, height, row_stride, width, height, target.swizzle};
     std::array<bool, 2> is_bounded = {};
-    for (const Condition& condition : load.guard) {
+    Expr is_absent = 0;
+    for (const Condition& condition : both(guard_, load.guard)) {
+      if (!condition.is_equality && isOutsideBox(condition.slack)) {
+        is_absent = maxOf(is_absent, minOf(-condition.slack, 1));
+        continue;
+      }
       const size_t axis = condition.slack.contains(columns_->index) ? 0 : 1;
       require(!condition.is_equality && !std::exchange(is_bounded.at(axis), true),
               "each axis may have one upper bound");
       (axis == 0 ? map.width : map.height) =
           splitBound(condition.slack + (axis == 0 ? columns_ : &rows_)->index, result.at.at(axis));
     }
-    const Expr rest = within_row - columns_->index - result.at[0] - result.at[1] * row_stride;
     const int64_t lanes = kMaxVectorBytes / element;
+    if (height == 1) row_stride = map.row_stride = roundUp(map.width, lanes);
+    const Expr rest = within_row - columns_->index - result.at[0] - result.at[1] * row_stride;
     const Expr address =
         kernel_.signature.inputs[kernel_.buffers[result.source].input.value_or(0)].symbol.value_or(
             0);
@@ -103,6 +113,8 @@ class BoxMatcher {
             "its input is empty or too large");
     require(holds(atMost(map.width, row_stride)),
             "its rows overlap in the input, which a tensor map may not describe");
+    // Its mbarrier expects the bytes even so, so a box that is not there is read from past the end.
+    if (is_absent != 0) result.at[1] = maxOf(result.at[1], is_absent * map.height);
     result.at[2] = floorDiv(rest, lanes);
     kernel_.tensor_maps.push_back(std::move(map));
     return result;
@@ -111,8 +123,8 @@ class BoxMatcher {
  private:
   void require(bool is_met, const char* why) const {
     if (!is_met)
-      throw ScheduleError(
-          str(kernel_.buffers[copy_->targets[0].buffer].name, " cannot be copied in bulk: ", why));
+      throw ScheduleError(str(describe(kernel_.buffers[copy_->targets[0].buffer]),
+                              " cannot be copied in bulk: ", why));
   }
 
   bool holds(const Condition& condition) const {
@@ -172,14 +184,30 @@ class BoxMatcher {
   Guard guard_;
 };
 
+int bulkLoopsWithin(const kir::For& loop) {
+  int count = 0;
+  kir::forEachStmt(loop.body, [&](const kir::Stmt& stmt) {
+    count +=
+        stmt.as<kir::For>() != nullptr && stmt.as<kir::For>()->type == ParallelType::Bulk ? 1 : 0;
+  });
+  return count;
+}
+
 void replaceBoxes(kir::Kernel& kernel, PassContext& context, kir::Body& body) {
   for (kir::Stmt& stmt : body) {
     auto* loop = stmt.as<kir::For>();
-    if (loop != nullptr && loop->type == ParallelType::Bulk) {
-      stmt.node = BoxMatcher(kernel, context, *loop).match();
-    } else if (loop != nullptr) {
+    if (loop == nullptr) continue;
+    const int inner = loop->type == ParallelType::Bulk ? bulkLoopsWithin(*loop) : 0;
+    if (inner > 1) loop->type = ParallelType::Unroll;
+    if (loop->type != ParallelType::Bulk) {
       replaceBoxes(kernel, context, loop->body);
+      continue;
     }
+    const kir::For rows =
+        inner == 1
+            ? *loop
+            : kir::For{Expr::symbol("row", Expr::Role::Index), 1, ParallelType::Bulk, {stmt}};
+    stmt.node = BoxMatcher(kernel, context, rows).match();
   }
 }
 

@@ -169,7 +169,7 @@ class PackedAllocator {
       kir::Buffer& buffer = kernel_.buffers[tenants_[i].host];
       buffer.offset = is_symbolic_ ? floorAt(sampled[i], plan) : Expr(sampled[i]);
       if (is_symbolic_ && buffer.swizzle > 0)
-        throw ScheduleError(buffer.name +
+        throw ScheduleError(describe(buffer) +
                             " is swizzled, so all shared buffers need constant sizes; split their "
                             "axes by constants");
       kernel_.shared_bytes = higherOf(kernel_.shared_bytes, *buffer.offset + buffer.bytes());

@@ -80,6 +80,14 @@ kir::MmaSync* finalWaitOf(kir::Body& body) {
   return sync != nullptr && sync->in_flight ? sync : nullptr;
 }
 
+void signalAt(kir::Body& copies, const kir::Access& signal) {
+  kir::forEachBody(copies, [&](kir::Body& list) {
+    for (kir::Stmt& stmt : list) {
+      if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
+    }
+  });
+}
+
 bool isUsedOutsideProducts(kir::BufferId totals, const kir::Body& body) {
   bool is_used = false;
   kir::forEachStmt(body, [&](const kir::Stmt& stmt) {
@@ -130,6 +138,33 @@ class Prefetcher {
       result.push_back(std::move(one[0]));
     }
     if (is_in_flight) result.push_back({kir::AwaitCopies{}});
+    body = std::move(result);
+  }
+
+  // For the bulk copies that no loop has taken. Each buffer has an mbarrier, and is awaited at
+  // once.
+  void awaitPlainBulkCopies(kir::Body& body) {
+    std::vector<kir::BufferId> buffers;
+    kir::Body result;
+    for (kir::Stmt& stmt : body) {
+      const auto* allocate = stmt.as<kir::Allocate>();
+      if (allocate != nullptr && kernel_.buffers[allocate->buffer].stages > 0 &&
+          std::ranges::count(pipelined_, allocate->buffer) == 0)
+        buffers.push_back(allocate->buffer);
+      const auto filled =
+          std::ranges::find_if(buffers, [&](kir::BufferId id) { return writesTo(stmt, id); });
+      kir::Body copies = {std::move(stmt)};
+      if (filled == buffers.end() || bulkCopiesIn(copies) == 0) {
+        result.push_back(std::move(copies[0]));
+        continue;
+      }
+      const kir::Access signal{addMbarriers(kernel_.buffers[*filled].name, 1)};
+      signalAt(copies, signal);
+      setUp(signal.buffer, copies, result);
+      result.push_back(std::move(copies[0]));
+      result.push_back({kir::Mbarrier{.at = signal}});
+      result.push_back({kir::Mbarrier{.at = signal, .invalidates = true}});
+    }
     body = std::move(result);
   }
 
@@ -184,10 +219,32 @@ class Prefetcher {
     body = std::move(rest);
   }
 
+  void checkSources(const Fetch& fetch, const std::vector<Fetch>& all, const kir::For& loop) const {
+    const auto isWrittenIn = [](const kir::Body& body, kir::BufferId id) {
+      return std::ranges::any_of(body, [&](const kir::Stmt& stmt) { return writesTo(stmt, id); });
+    };
+    kir::forEachStmt(fetch.body, [&](const kir::Stmt& stmt) {
+      for (const kir::Effect& effect : kir::effectsOf(stmt)) {
+        const kir::BufferId source = effect.access.buffer;
+        if (effect.writes || kernel_.buffers[source].input ||
+            (!isWrittenIn(loop.body, source) && std::ranges::none_of(all, [&](const Fetch& each) {
+              return isWrittenIn(each.body, source);
+            })))
+          continue;
+        throw ScheduleError(str(describe(kernel_.buffers[fetch.buffer]),
+                                " cannot be fetched ahead: it reads ",
+                                describe(kernel_.buffers[source]),
+                                ", which the kernel computes in the same loop; inline that less "
+                                "deeply, or use a copy that cacheAfter makes of an input"));
+      }
+    });
+  }
+
   // Appends to `before` and `after` what must run around the loop.
   void pipeline(kir::For& loop, kir::Body& before, kir::Body& after) {
     std::vector<Fetch> fetches;
     extractFetches(loop.body, fetches);
+    for (const Fetch& fetch : fetches) checkSources(fetch, fetches, loop);
     kir::Body head;
     std::vector<Fetch> in_shared;
     for (Fetch& fetch : fetches) {
@@ -209,22 +266,33 @@ class Prefetcher {
 
   void throughRegisters(const Fetch& fetch, const kir::For& loop, kir::Body& before,
                         kir::Body& head) {
-    kir::Buffer twin = kernel_.buffers[fetch.buffer];
-    twin.name += "_next";
-    const kir::BufferId next = pipelined_.emplace_back(kernel_.addBuffer(twin));
-    kir::Body ahead = fetch.body;
-    redirect(ahead, fetch.buffer, next, 0);
-    before.push_back({kir::Allocate{next}});
-    before.push_back(inIteration(ahead, loop, 0));
-
-    kir::Body take = fetch.body;
-    forEachAssign(take, [&](kir::Assign& assignment) {
-      const kir::Access target = assignment.targets[0];
-      assignment = {{target}, {kir::load({next, target.index, target.width}, twin.dtype)}};
-    });
+    const kir::Buffer original = kernel_.buffers[fetch.buffer];
+    const auto into = [&](kir::BufferId slot) {
+      kir::Body body = fetch.body;
+      redirect(body, fetch.buffer, slot, 0);
+      return body;
+    };
     head.push_back({kir::Allocate{fetch.buffer}});
-    std::ranges::move(take, std::back_inserter(head));
-    head.push_back(inIteration(ahead, loop, loop.index + 1));
+    kir::BufferId last = fetch.buffer;
+    const auto addStep = [&](kir::Body body, int64_t ahead) {
+      if (ahead > 0) body = {inIteration(std::move(body), loop, loop.index + ahead)};
+      std::ranges::move(body, std::back_inserter(head));
+    };
+    for (int64_t ahead = 0; ahead < original.iterationsAhead(); ++ahead) {
+      kir::Buffer twin = original;
+      twin.name += ahead == 0 ? "_next" : str("_next", ahead + 1);
+      const kir::BufferId next = pipelined_.emplace_back(kernel_.addBuffer(twin));
+      before.push_back({kir::Allocate{next}});
+      before.push_back(inIteration(into(next), loop, ahead));
+      kir::Body take = into(last);
+      forEachAssign(take, [&](kir::Assign& assignment) {
+        const kir::Access target = assignment.targets[0];
+        assignment = {{target}, {kir::load({next, target.index, target.width}, twin.dtype)}};
+      });
+      addStep(std::move(take), ahead);
+      last = next;
+    }
+    addStep(into(last), original.iterationsAhead());
   }
 
   void giveStages(Fetch& fetch, kir::For& loop, kir::Body& before) {
@@ -239,45 +307,55 @@ class Prefetcher {
     before.push_back({kir::Allocate{fetch.buffer}});
   }
 
+  kir::BufferId addMbarriers(const std::string& name, int64_t count) {
+    return kernel_.addBuffer({.name = name + "_arrived",
+                              .dtype = DataType::Int64,
+                              .memory = MemoryType::Shared,
+                              .elements = count,
+                              .note = "mbarriers",
+                              .holds_mbarriers = true,
+                              .is_scratch = true});
+  }
+
+  static void setUp(kir::BufferId mbarriers, const kir::Body& copies, kir::Body& body) {
+    body.push_back({kir::Allocate{mbarriers}});
+    body.push_back({kir::Mbarrier{{mbarriers}, bulkCopiesIn(copies)}});
+    body.push_back(
+        {kir::Sync{.reason = "the mbarriers are set up before other threads wait at them"}});
+  }
+
   // Each stage has an mbarrier. The next copies are issued last, so that a barrier is all that
   // stands between one iteration's products and the next's.
   void throughCopyEngine(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,
                          kir::Body& head, kir::Body& after) {
     const kir::Buffer first = kernel_.buffers[fetches[0].buffer];
-    const kir::BufferId mbarriers = kernel_.addBuffer({.name = first.name + "_arrived",
-                                                       .dtype = DataType::Int64,
-                                                       .memory = MemoryType::Shared,
-                                                       .elements = first.stages,
-                                                       .note = "mbarriers",
-                                                       .holds_mbarriers = true,
-                                                       .is_scratch = true});
+    const kir::BufferId mbarriers = addMbarriers(first.name, first.stages);
     const kir::Access signal{mbarriers, floorMod(loop.index, first.stages)};
     kir::Body copies;
     for (Fetch& fetch : fetches) {
-      if (kernel_.buffers[fetch.buffer].stages != first.stages)
-        throw ScheduleError(
-            str(first.name, " and ", kernel_.buffers[fetch.buffer].name,
-                " are copied in bulk in one loop, so they need as many stages as each other"));
+      const kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
+      if (buffer.stages != first.stages || buffer.iterationsAhead() != first.iterationsAhead())
+        throw ScheduleError(str(describe(first), " and ", describe(buffer),
+                                " are copied in bulk in one loop, so they need as many stages as "
+                                "each other, and one prefetch distance"));
       giveStages(fetch, loop, before);
       copies.insert(copies.end(), fetch.body.begin(), fetch.body.end());
     }
-    kir::forEachBody(copies, [&](kir::Body& list) {
-      for (kir::Stmt& stmt : list) {
-        if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
-      }
-    });
+    signalAt(copies, signal);
+    setUp(mbarriers, copies, before);
+    const int64_t ahead = first.iterationsAhead();
     const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index);
-    before.push_back({kir::Allocate{mbarriers}});
-    before.push_back({kir::Mbarrier{{mbarriers}, bulkCopiesIn(copies)}});
-    before.push_back(
-        {kir::Sync{.reason = "the mbarriers are set up before other threads wait at them"}});
-    before.push_back({kir::For{
-        early, first.stages - 1, ParallelType::Unroll, {inIteration(copies, loop, early)}}});
+    if (ahead == 0) {
+      head.insert(head.end(), copies.begin(), copies.end());
+    } else {
+      before.push_back(
+          {kir::For{early, ahead, ParallelType::Unroll, {inIteration(copies, loop, early)}}});
+    }
     head.push_back(
         {kir::Mbarrier{.at = signal, .parity = floorMod(floorDiv(loop.index, first.stages), 2)}});
     letProductsOverlap(loop.body, fetches, after);
     after.push_back({kir::Mbarrier{.at = {mbarriers}, .invalidates = true}});
-    loop.body.push_back(inIteration(copies, loop, loop.index + first.stages - 1));
+    if (ahead > 0) loop.body.push_back(inIteration(copies, loop, loop.index + ahead));
   }
 
   // Products that end the loop and read only these buffers may run on into the next iteration: the
@@ -299,21 +377,22 @@ class Prefetcher {
   void throughShared(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,
                      kir::Body& head) {
     const Expr early = Expr::symbol(loop.index.name() + "_early", Expr::Role::Index);
-    const auto stagesOf = [&](const Fetch& fetch) { return kernel_.buffers[fetch.buffer].stages; };
-    kir::For prologue{early, stagesOf(std::ranges::max(fetches, {}, stagesOf)) - 1,
-                      ParallelType::Unroll};
+    const auto aheadOf = [&](const Fetch& fetch) {
+      return kernel_.buffers[fetch.buffer].iterationsAhead();
+    };
+    kir::For prologue{early, aheadOf(std::ranges::max(fetches, {}, aheadOf)), ParallelType::Unroll};
     for (Fetch& fetch : fetches) {
-      const kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
+      const int64_t ahead = aheadOf(fetch);
       makeAsync(fetch.body);
       giveStages(fetch, loop, before);
       Guard is_ahead;
-      if (prologue.extent != buffer.stages - 1) addTo(is_ahead, lessThan(early, buffer.stages - 1));
+      if (prologue.extent != ahead) addTo(is_ahead, lessThan(early, ahead));
       prologue.body.push_back(kir::guarded(is_ahead, inIteration(fetch.body, loop, early)));
-      head.push_back(inIteration(fetch.body, loop, loop.index + buffer.stages - 1));
+      head.push_back(inIteration(fetch.body, loop, loop.index + ahead));
     }
-    const kir::AwaitCopies wait{stagesOf(std::ranges::min(fetches, {}, stagesOf)) - 1};
+    const kir::AwaitCopies wait{aheadOf(std::ranges::min(fetches, {}, aheadOf))};
     prologue.body.push_back({kir::AwaitCopies{wait.in_flight, /*ends_prologue=*/true}});
-    before.push_back({std::move(prologue)});
+    if (prologue.extent != 0) before.push_back({std::move(prologue)});
     head.push_back({wait});
   }
 
@@ -323,18 +402,21 @@ class Prefetcher {
 
 }  // namespace
 
-void prefetch(kir::Kernel& kernel, PassContext& /*context*/) {
+void prefetch(kir::Kernel& kernel, PassContext& context) {
   if (std::ranges::none_of(kernel.buffers,
                            [](const kir::Buffer& buffer) { return buffer.stages > 0; }))
     return;
   Prefetcher prefetcher(kernel);
   kir::forEachBody(kernel.body, [&](kir::Body& body) { prefetcher.pipelineLoops(body); });
+  // A strategy counts on the refusal below: its costs are those of copies that overlap its work.
+  if (context.is_by_hand)
+    kir::forEachBody(kernel.body, [&](kir::Body& body) { prefetcher.awaitPlainBulkCopies(body); });
   dropLastInvalidations(kernel.body);
   kir::forEachBody(kernel.body, [&](kir::Body& body) { prefetcher.awaitPlainCopies(body); });
   kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
     const auto* copy = stmt.as<kir::BulkCopy>();
     if (copy != nullptr && !copy->signal)
-      throw ScheduleError(kernel.buffers[copy->target.buffer].name +
+      throw ScheduleError(describe(kernel.buffers[copy->target.buffer]) +
                           " is copied in bulk, so it needs a loop of several iterations to be a "
                           "circular buffer in");
   });

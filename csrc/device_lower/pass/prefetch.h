@@ -8,6 +8,7 @@
 //                                 use(X[i % 3])
 //
 // The buffer is allocated ahead of the loop, so it stays alive while its copies are in flight.
+// Registers cannot be indexed by the iteration, so each slot is an array, and all move up by one.
 #pragma once
 
 #include "device_lower/pass_context.h"

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "device_lower/analysis/liveness.h"
+#include "device_lower/pass/barriers.h"
 
 namespace fusewright {
 namespace {
@@ -12,13 +13,12 @@ class StackAllocator {
  public:
   explicit StackAllocator(kir::Kernel& kernel) : kernel_(kernel) {}
 
-  void run() {
+  void run(PassContext& context) {
     const Outline outline(kernel_);
     std::vector<Tenant> unborn = sharedTenants(outline, SharedHome::KernelTop);
     kernel_.shared_bytes = 0;
-    int count = 0;
     for (const Barrier& barrier : outline.barriers) {
-      ++count;
+      const size_t when = &barrier - outline.barriers.data();
       if (!outline.isSure(barrier)) continue;
       const auto isBorn = [&](const Tenant& tenant) {
         return tenant.outer.first < barrier.position;
@@ -30,18 +30,39 @@ class StackAllocator {
       std::erase_if(unborn, isBorn);
       // Waiting lets a buffer that is born later but lives longer go underneath.
       if (!waiting_.empty() && std::ranges::none_of(waiting_, isDead)) continue;
-      const std::string when = str("at barrier ", count);
       flush(when);
       for (; !stack_.empty() && isDead(stack_.back()); stack_.pop_back()) {
-        kernel_.decisions.push_back(str(when, ": pop ", kernel_.buffers[stack_.back().host].name));
+        steps_.emplace_back(when, str("pop ", kernel_.buffers[stack_.back().host].name));
       }
     }
     waiting_.insert(waiting_.end(), unborn.begin(), unborn.end());
-    flush("at the end");
+    flush(outline.barriers.size());
+    recordSteps(context);
   }
 
  private:
-  void flush(const std::string& when) {
+  // Barriers are named by the positions that they will have once overlaps have added theirs.
+  void recordSteps(PassContext& context) {
+    const size_t known = Outline(kernel_).barriers.size();
+    kir::Kernel final_kernel = kernel_;
+    kir::forEachBody(final_kernel.body, [](kir::Body& body) {
+      for (kir::Stmt& stmt : body) {
+        if (auto* sync = stmt.as<kir::Sync>()) sync->cause = kir::SyncCause::Promotion;
+      }
+    });
+    if (known > 0) insertBarriers(final_kernel, context);
+    std::vector<std::string> moments;
+    kir::forEachStmt(final_kernel.body, [&](const kir::Stmt& stmt) {
+      const auto* sync = stmt.as<kir::Sync>();
+      if (sync != nullptr && sync->cause == kir::SyncCause::Promotion)
+        moments.push_back(str("at the barrier at ", stmt.position));
+    });
+    moments.emplace_back("at the end");
+    for (const auto& [when, step] : steps_)
+      kernel_.decisions.push_back(str(moments[when], ": ", step));
+  }
+
+  void flush(size_t when) {
     std::ranges::sort(waiting_, std::greater{}, [](const Tenant& tenant) {
       return std::pair(tenant.outer.last, tenant.host);
     });
@@ -58,7 +79,7 @@ class StackAllocator {
       kernel_.shared_bytes = Facts().proves(atMost(kernel_.shared_bytes, end))
                                  ? end
                                  : maxOf(kernel_.shared_bytes, end);
-      kernel_.decisions.push_back(str(when, ": push ", buffer.name, " at ", offset));
+      steps_.emplace_back(when, str("push ", buffer.name, " at ", offset));
       stack_.push_back(std::move(tenant));
     }
     waiting_.clear();
@@ -67,10 +88,13 @@ class StackAllocator {
   kir::Kernel& kernel_;
   std::vector<Tenant> waiting_;
   std::vector<Tenant> stack_;
+  std::vector<std::pair<size_t, std::string>> steps_;  // each with the number of its barrier
 };
 
 }  // namespace
 
-void allocateStack(kir::Kernel& kernel, PassContext& /*context*/) { StackAllocator(kernel).run(); }
+void allocateStack(kir::Kernel& kernel, PassContext& context) {
+  StackAllocator(kernel).run(context);
+}
 
 }  // namespace fusewright

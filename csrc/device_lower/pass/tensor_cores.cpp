@@ -101,7 +101,7 @@ class ProductMatcher {
  private:
   void require(bool holds, const char* why) const {
     if (!holds)
-      throw ScheduleError(str(kernel_.buffers[update_->targets[0].buffer].name,
+      throw ScheduleError(str(describe(kernel_.buffers[update_->targets[0].buffer]),
                               " cannot use tensor cores: ", why,
                               ". tiledMatmul makes a schedule that can"));
   }

@@ -134,7 +134,8 @@ class Widener {
   bool mayOverread(const kir::ValueNode& source) const {
     const kir::Buffer& target = kernel_.buffers[target_.buffer];
     return source.kind == Kind::Load && kernel_.isReadOnly(source.access.buffer) &&
-           target.memory != MemoryType::Global && floorMod(target.elements, width_) == 0;
+           target.memory != MemoryType::Global && !target.is_tight &&
+           floorMod(target.elements, width_) == 0;
   }
 
   bool widenAccess(const kir::Access& scalar, kir::Access& wide) {
