@@ -1,4 +1,6 @@
 // Fusion, and the `with` block that stands for FusionGuard.
+#include <nanobind/stl/unordered_map.h>
+
 #include <algorithm>
 
 #include "module.h"
@@ -85,6 +87,15 @@ void bindFusion(nb::module_& m) {
       .def("alias_output_to_input", &Fusion::aliasOutputToInput, "tensor"_a, "input"_a)
       .def("cut_after", &Fusion::cutAfter, "tensor"_a)
       .def("set_cluster", &Fusion::setCluster, "type"_a)
+      .def("set_compute_at_mode", &Fusion::setComputeAtMode, "mode"_a)
+      .def(
+          "set_launch_params",
+          [](Fusion& self, const std::unordered_map<ParallelType, int64_t>& extents) {
+            LaunchParams launch;
+            for (const auto& [type, extent] : extents) launch.bind(extent, type);
+            self.setLaunchParams(launch);
+          },
+          "extents"_a)
       .def("set_strides", &Fusion::setStrides, "tensor"_a, "strides"_a)
       .def("require_equal", &Fusion::requireEqual, "a"_a, "b"_a,
            "what"_a = "two sizes must be equal")

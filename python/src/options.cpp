@@ -35,6 +35,10 @@ void bindEnumerations(nb::module_& m) {
   nb::enum_<SharedAllocator>(m, "SharedAllocator")
       .value("Packed", SharedAllocator::Packed)
       .value("Stack", SharedAllocator::Stack);
+  nb::enum_<ComputeAtMode>(m, "ComputeAtMode")
+      .value("Standard", ComputeAtMode::Standard)
+      .value("BestEffort", ComputeAtMode::BestEffort)
+      .value("MostInlined", ComputeAtMode::MostInlined);
   nb::enum_<GeluKind>(m, "GeluKind").value("Exact", GeluKind::Exact).value("Tanh", GeluKind::Tanh);
 }
 

@@ -6,17 +6,11 @@
 namespace fusewright::python {
 namespace {
 
-struct Report : MemoryPlan {
-  std::shared_ptr<const kir::Kernel> kernel;  // for its source
-
-  std::string html() const { return toHtml(*this, emitCuda(*kernel)); }
-};
-
 Bindings bindingsOf(const BoundKernel& self) { return self.bindings ? *self.bindings : Bindings{}; }
 
-Report reportOf(const BoundKernel& self, const std::optional<std::vector<Shape>>& sizes = {}) {
-  if (!sizes && self.bindings) return {memoryPlanAt(*self.kernel, *self.bindings), self.kernel};
-  return {memoryPlan(*self.kernel, sizes.value_or(std::vector<Shape>{})), self.kernel};
+MemoryPlan reportOf(const BoundKernel& self, const std::optional<std::vector<Shape>>& sizes = {}) {
+  if (!sizes && self.bindings) return memoryPlanAt(*self.kernel, *self.bindings);
+  return memoryPlan(*self.kernel, sizes.value_or(std::vector<Shape>{}));
 }
 
 std::tuple<int64_t, int64_t, int64_t> launchOf(const BoundKernel& self,
@@ -61,22 +55,49 @@ void bindMemoryPlan(nb::module_& m) {
       .def_ro("promoted", &Buffer::promoted)
       .def_ro("note", &Buffer::note);
 
-  nb::class_<Report>(m, "MemoryPlan", "A kernel's buffers and barriers. to_json has every detail.")
-      .def_ro("shared_bytes", &Report::shared_bytes)
-      .def_ro("lower_bound_bytes", &Report::lower_bound_bytes)
-      .def_ro("barriers", &Report::barriers)
-      .def_ro("threads", &Report::threads)
-      .def_ro("estimated_registers", &Report::estimated_registers)
-      .def_ro("advice", &Report::advice)
-      .def_prop_ro("blocks_per_sm", [](const Report& self) { return self.occupancy.blocks_per_sm; })
+  nb::class_<ScheduleChange>(m, "ScheduleChange", "A primitive, and what lowering gave with it.")
+      .def_ro("shared_bytes", &ScheduleChange::shared_bytes)
+      .def_ro("barriers", &ScheduleChange::barriers)
+      .def_ro("bank_conflict_ways", &ScheduleChange::bank_conflict_ways)
+      .def("apply_to", &ScheduleChange::applyTo, "fusion"_a)
+      .def("__str__", [](const ScheduleChange& self) { return self.text; });
+
+  nb::class_<MemoryPlan>(m, "MemoryPlan",
+                         "A kernel's buffers and barriers. to_json has every detail.")
+      .def_ro("shared_bytes", &MemoryPlan::shared_bytes)
+      .def_ro("lower_bound_bytes", &MemoryPlan::lower_bound_bytes)
+      .def_ro("barriers", &MemoryPlan::barriers)
+      .def_ro("threads", &MemoryPlan::threads)
+      .def_ro("estimated_registers", &MemoryPlan::estimated_registers)
+      .def_ro("advice", &MemoryPlan::advice)
+      .def_prop_ro("blocks_per_sm",
+                   [](const MemoryPlan& self) { return self.occupancy.blocks_per_sm; })
       .def_prop_ro(
-          "buffers", [](const Report& self) { return self.buffers; }, nb::rv_policy::move)
+          "buffers", [](const MemoryPlan& self) { return self.buffers; }, nb::rv_policy::move)
       .def(
-          "buffer", [](const Report& self, const std::string& name) { return self.buffer(name); },
+          "buffer",
+          [](const MemoryPlan& self, const std::string& name) { return self.buffer(name); },
           "name"_a, "By name or label.")
-      .def("to_json", [](const Report& self) { return toJson(self); })
-      .def("to_html", &Report::html)
-      .def("__str__", [](const Report& self) { return toString(self); });
+      .def("to_json", [](const MemoryPlan& self) { return toJson(self); })
+      .def("to_html", [](const MemoryPlan& self) { return toHtml(self, emitCuda(*self.kernel)); })
+      .def_ro("peak", &MemoryPlan::peak)
+      .def(
+          "shares_bytes",
+          [](const MemoryPlan& self, const std::string& a, const std::string& b) {
+            return self.sharesBytes(a, b);
+          },
+          "a"_a, "b"_a)
+      .def(
+          "why_not",
+          [](const MemoryPlan& self, const std::string& a, const std::string& b) {
+            return whyNot(self, a, b).reason;
+          },
+          "a"_a, "b"_a, "Why two buffers share no bytes.")
+      .def("idle_promotions", &idlePromotions)
+      .def("changes_for_peak", &changesForPeak)
+      .def("changes_for_conflicts", &changesForConflicts)
+      .def("side_by_side", &sideBySide, "after"_a)
+      .def("__str__", [](const MemoryPlan& self) { return toString(self); });
 
   nb::class_<ArenaPlan>(m, "ArenaPlan", "Where the values between a plan's steps lie.")
       .def_ro("size_bytes", &ArenaPlan::bytes)

@@ -29,7 +29,23 @@ void bindAxis(nb::module_& m) {
       .def(
           "parallelize",
           [](const LoopAxis& self, ParallelType type) { self.get().parallelize(type); }, "type"_a)
+      .def(
+          "pad_to_multiple_of_warp",
+          [](const LoopAxis& self, std::optional<int64_t> threads) {
+            self.get().padToMultipleOfWarp(threads);
+          },
+          "threads"_a = nb::none())
       .def("__repr__", [](const LoopAxis& self) { return toString(self.get()); });
+}
+
+TensorView* setAllocationOrder(TensorView* self, const Shape& order, bool of_loops,
+                               const std::optional<std::vector<std::optional<bool>>>& contiguity) {
+  const Axes& all = of_loops ? self->getLoopDomain() : self->getLogicalDomain();
+  Axes axes;
+  for (const int64_t position : order)
+    axes.push_back(all[wrapAxis(position, std::ssize(all), describe(self))]);
+  return contiguity ? self->setAllocationDomain(axes, *contiguity)
+                    : self->setAllocationDomain(axes);
 }
 
 void definePrimitives(nb::class_<TensorView>& type) {
@@ -61,18 +77,26 @@ void definePrimitives(nb::class_<TensorView>& type) {
       .def_prop_ro("should_promote_reuse", &TensorView::shouldPromoteReuse)
       .def("swizzle_storage", &TensorView::swizzleStorage, "bytes"_a)
       .def("copy_async", &TensorView::copyAsync)
-      .def("circular_buffer", &TensorView::circularBuffer, "stages"_a)
+      .def("circular_buffer", &TensorView::circularBuffer, "stages"_a, "prefetch_distance"_a = -1)
       .def_prop_ro("stages", &TensorView::stages)
       .def("cache_after", &TensorView::cacheAfter)
       .def("cache_before", &TensorView::cacheBefore)
+      .def("cache_fork", &TensorView::cacheFork)
+      .def("set_allocation_domain", &setAllocationOrder, "order"_a, nb::kw_only(),
+           "of_loops"_a = false, "contiguity"_a = nb::none(),
+           "Takes positions among the logical axes, or among the loop axes, outermost first.")
       .def("rfactor", nb::overload_cast<const Positions&>(&TensorView::rFactor), "positions"_a)
       .def("rfactor", nb::overload_cast<const Positions&, const Tensors&>(&TensorView::rFactor),
            "positions"_a, "outputs"_a)
       .def("accumulate_in_place", &TensorView::accumulateInPlace)
       .def("inline_at", &TensorView::inlineAt, "position"_a, "best_effort"_a = false)
       .def_prop_ro("compute_at_position", &TensorView::getComputeAtPosition)
-      .def("compute_at", &TensorView::computeAt, "consumer"_a, "position"_a,
-           "best_effort"_a = false)
+      .def("compute_at",
+           nb::overload_cast<TensorView*, int64_t, ComputeAtMode>(&TensorView::computeAt),
+           "consumer"_a, "position"_a, "mode"_a.noconvert())
+      .def("compute_with", &TensorView::computeWith, "position"_a, "best_effort"_a = false)
+      .def("compute_at", nb::overload_cast<TensorView*, int64_t, bool>(&TensorView::computeAt),
+           "consumer"_a, "position"_a, "best_effort"_a = false)
       .def("skip_idle_steps", &TensorView::skipIdleSteps)
       .def("fold", &TensorView::fold);
 }
@@ -135,6 +159,8 @@ void bindTensorView(nb::module_& m) {
       .def("set_label", &TensorView::setLabel, "label"_a)
       .def_prop_ro("rank", &TensorView::rank)
       .def_prop_ro("sizes", &TensorView::sizes)
+      .def_prop_ro("ndim", &TensorView::rank)
+      .def("shape", &TensorView::sizes)
       .def("size", &TensorView::size, "axis"_a)
       .def_prop_ro("is_fusion_input", &TensorView::isFusionInput)
       .def_prop_ro("is_fusion_output", &TensorView::isFusionOutput)
@@ -148,6 +174,11 @@ void bindTensorView(nb::module_& m) {
       "tensors"_a = nb::none());
   m.def("row_start", &rowStart, "tensor"_a);
   m.def("inline_all_at", &inlineAllAt, "reference"_a, "position"_a);
+  m.def("inline_selected_at", &inlineSelectedAt, "selected"_a, "reference"_a, "position"_a,
+        "best_effort"_a = false);
+  m.def("group_reductions", &groupReductions, "reductions"_a);
+  m.def("parallel_dim", &parallelDim, "type"_a,
+        "The extent that Fusion.set_launch_params will give.");
   m.def("transform_all_like", &transformAllLike, "reference"_a, "selected"_a = nb::tuple());
   m.def("parallelize_all_like", &parallelizeAllLike, "reference"_a, "selected"_a = nb::tuple());
 }
