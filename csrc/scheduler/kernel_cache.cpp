@@ -1,6 +1,7 @@
 #include "scheduler/kernel_cache.h"
 
 #include "base/error.h"
+#include "device_lower/hand_schedule.h"
 #include "kernel_ir/launch.h"
 
 namespace fusewright {
@@ -32,6 +33,7 @@ LoweredKernel KernelCache::lower(const BoundFusion& bound, const Candidate& cand
                                  const Updates& updates) {
   KernelWriter writer(bound, updates);
   candidate.apply(writer);
+  writer.labelCopies();
   LowerOptions options = options_;
   const Bindings& example = options.example.emplace(exampleFor(writer));
   if (kernels_.size() > kMostKeptKernels) kernels_.clear();
@@ -42,7 +44,7 @@ LoweredKernel KernelCache::lower(const BoundFusion& bound, const Candidate& cand
                kir::indicesFitInt32(*kernel, example) == (kernel->index_type == DataType::Int32);
       });
   if (found == variants.end()) {
-    kir::Kernel kernel = fusewright::lower(writer.fusion, options);
+    kir::Kernel kernel = lowerGenerated(writer.fusion, options);
     kernel.name = candidate.name.substr(0, candidate.name.find(','));
     std::ranges::replace(kernel.name, ' ', '_');
     found = variants.insert(variants.end(), std::make_shared<const kir::Kernel>(std::move(kernel)));

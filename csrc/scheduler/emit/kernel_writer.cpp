@@ -45,6 +45,7 @@ TensorView* KernelWriter::inputFor(const KernelInput& passed,
   TensorView*& input = tensors_[passed.tensor];
   if (input != nullptr) return input;
   input = define ? define() : fusion.defineInput({-1}, passed.tensor->dtype(), /*contiguous=*/true);
+  takeLabel(input, passed.tensor);
   fusion.addInput(input);
   inputs.push_back(passed);
   return input;
@@ -64,7 +65,23 @@ TensorView* KernelWriter::defineNode(const Stage::Node& node, std::vector<Operan
   std::vector<DataType> types;
   for (const TensorView* output : node.operation->outputs)
     types.push_back(computeType(output->dtype()));
-  return fusion.define(std::move(operation), types)->outputs[0];
+  const std::vector<TensorView*>& results = fusion.define(std::move(operation), types)->outputs;
+  for (size_t i = 0; i < results.size(); ++i) takeLabel(results[i], node.operation->outputs[i]);
+  return results[0];
+}
+
+// A strategy's own intermediates have labels too, which would keep equal kernels apart.
+void KernelWriter::takeLabel(TensorView* tensor, const TensorView* original) const {
+  if (original->fusion() == &bound.fusion()) tensor->setLabel(original->label());
+}
+
+void KernelWriter::labelCopies() {
+  for (const Operation* operation : fusion.operations()) {
+    if (operation->kind != Operation::Kind::Move || !operation->outputs[0]->label().empty())
+      continue;
+    if (const TensorView* source = operation->operands[0].tensor)
+      operation->outputs[0]->setLabel(source->label());
+  }
 }
 
 }  // namespace fusewright

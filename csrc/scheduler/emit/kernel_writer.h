@@ -37,12 +37,17 @@ class KernelWriter {
   TensorView* defineNode(const Stage::Node& node, std::vector<Operand> operands,
                          const std::vector<Expr>& sizes, const std::vector<IterType>& kinds = {});
 
+  // Once all is written: each copy or cast of a labelled tensor gets that label too.
+  void labelCopies();
+
   const BoundFusion& bound;
   const Updates& updates;
   Fusion fusion;
   std::vector<KernelInput> inputs;  // one for each of the fusion's
 
  private:
+  void takeLabel(TensorView* tensor, const TensorView* original) const;
+
   std::unordered_map<Expr, Expr> sizes_;
   std::unordered_map<Scalar::Key, Scalar> scalars_;  // by those of the original
   std::unordered_map<const TensorView*, TensorView*> tensors_;
