@@ -35,7 +35,7 @@ class Loops {
   IterDomain* wrap(IterDomain*& axis) {
     if (axis == nullptr) return nullptr;
     const int64_t position = positionOf(axis);
-    axis = tensor_->split(position, 1, /*inner=*/false)->axis(position + 1);
+    axis = tensor_->split(position, 1, /*inner_split=*/false)->axis(position + 1);
     return tensor_->axis(position);
   }
 

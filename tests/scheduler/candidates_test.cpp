@@ -40,6 +40,28 @@ TEST_P(EveryCandidate, GivesTheReferencesValues) {
 
 INSTANTIATE_TEST_SUITE_P(Kinds, EveryCandidate, ::testing::Range(0, ShapedProgram::kKinds));
 
+// Such a reduction leaves the kernel without rows, and must not take in those that a schedule adds.
+TEST(EveryCandidateKind, ReducesAnAxisOfOneElementAlone) {
+  for (const bool then_rows : {false, true}) {
+    for (const Shape& sizes : {Shape{98, 127, 7, 1}, {3, 1024, 4, 1}}) {
+      Fusion fusion;
+      const FusionGuard guard(&fusion);
+      const Shape narrow = {1, 1, sizes[2], 1};
+      TensorView* x = makeContigConcreteTensor(sizes);
+      TensorView* v = makeContigConcreteTensor(narrow);
+      fusion.addInput(x);
+      fusion.addInput(v);
+      TensorView* same = sum(mul(x, v), {3});
+      fusion.addOutput(then_rows ? sum(same, {1}) : same);
+      const Arguments arguments = {Tensor::random(sizes), Tensor::random(narrow)};
+      for (const std::string& name : namesOffered(fusion, arguments, smallGpu())) {
+        const ForcedRun run = runAs(name, fusion, arguments, smallGpu());
+        EXPECT_NO_THROW(testValidate(fusion, run.outputs, arguments)) << run.explanation;
+      }
+    }
+  }
+}
+
 TEST(EveryCandidateKind, IsAmongThoseThatRun) {
   std::set<std::string> names;
   for (int kind = 0; kind < ShapedProgram::kKinds; ++kind) {

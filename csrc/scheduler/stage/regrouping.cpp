@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "ops/define.h"
 #include "symbolic/facts.h"
 
@@ -93,8 +94,8 @@ int64_t divisorNear(const StageProperties& properties, size_t axis, int64_t want
     if (divisor > wanted * kLatitude || (!is_fixed && divisor != floorPowerOfTwo(divisor))) return;
     const double distance =
         std::abs(std::log2(static_cast<double>(divisor) / static_cast<double>(wanted)));
-    const double narrowing = std::log2(static_cast<double>(multiple / std::gcd(divisor, multiple)));
-    best = std::min(best, {distance + 2 * narrowing, divisor});
+    const int64_t narrowing = multiple / std::gcd(divisor, multiple);
+    best = std::min(best, {distance + 2 * std::log2(static_cast<double>(narrowing)), divisor});
   };
   for (int64_t divisor = 1; divisor * divisor <= extent && divisor <= wanted * kLatitude;
        ++divisor) {
@@ -150,6 +151,7 @@ std::optional<StageProperties> withRepeatsInterleaved(const StageProperties& pro
 }
 
 Stage asRows(Stage stage, std::vector<bool> reduced) {
+  FW_ASSERT(!stage.hasReduction(), "a reduction would take in the new rows");
   stage.reduced = std::move(reduced);
   findWhatVaries(stage);
   for (Stage::Store& store : stage.stores) store.per_element = true;

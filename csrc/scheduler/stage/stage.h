@@ -70,6 +70,10 @@ struct Stage {
   std::vector<std::shared_ptr<const Operation>> made;  // by rewrites, for nodes to point to
 
   bool hasRows() const { return std::ranges::count(reduced, true) > 0; }
+  // It may have no rows all the same, since axes of one element are not in its space.
+  bool hasReduction() const {
+    return std::ranges::count(nodes, Node::Kind::Reduce, &Node::kind) > 0;
+  }
   bool scatters() const {
     return std::ranges::any_of(stores, [](const Store& each) { return each.scatter.has_value(); });
   }

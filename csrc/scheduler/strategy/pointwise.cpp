@@ -146,7 +146,7 @@ Candidates offerPointwise(const Problem& problem) {
   }
   if (!properties.stage.scatters()) {
     addInterleaved(properties, candidates);
-    addBroadcasting(properties, candidates);
+    if (!properties.stage.hasReduction()) addBroadcasting(properties, candidates);
   }
   rankAlternatives(candidates, 1, problem.target);
   return candidates;

@@ -4,6 +4,7 @@
 // So every access to global memory runs along it, whatever the layouts and however short the rows.
 
 #include <bit>
+#include <numeric>
 #include <ranges>
 
 #include "base/arithmetic.h"
@@ -326,10 +327,7 @@ Candidates offerTranspose(const Problem& problem) {
   if (problem.alone() == nullptr || problem.alone()->stage.hasRows() ||
       problem.alone()->extents.size() < 2)
     return {};
-  // Over axes of one element. It would belong to no store's walk.
-  if (std::ranges::count(problem.alone()->stage.nodes, Stage::Node::Kind::Reduce,
-                         &Stage::Node::kind) > 0)
-    return {};
+  if (problem.alone()->stage.hasReduction()) return {};  // it would belong to no store's walk
   Candidates candidates = tileCandidates(*problem.alone(), /*searches=*/false);
   if (candidates.empty()) return {};
   if (problem.isWorthImproving(candidates[0])) {
