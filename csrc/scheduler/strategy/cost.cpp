@@ -69,8 +69,13 @@ double streamingTime(const Work& work, const Target& target, const Rates& rates)
                        sm.share / rates.peak_bytes;
   const double issue = work.instructions * sm.share / rates.streaming_instructions;
   const double access = work.access_cycles * sm.share / rates.cycles;
+  // The blocks of a cluster wait for each other's loads, which a short kernel has few of.
+  const double cluster_waits =
+      work.cluster_barriers * std::min((rates.cluster_barrier_cycles / rates.cycles + memory) /
+                                           (rates.cluster_wait + rates.cluster_barrier),
+                                       1.0);
   const double one_block =
-      work.round_trips * rates.round_trip + work.cluster_barriers * rates.cluster_wait +
+      work.round_trips * rates.round_trip + cluster_waits * rates.cluster_wait +
       work.instructions / (sm.blocks * real(work.threads)) * rates.instruction_latency;
 
   double cubes = 0;
@@ -79,7 +84,7 @@ double streamingTime(const Work& work, const Target& target, const Rates& rates)
     cubes += time * time * time;
   return std::cbrt(cubes) * (1 + rates.idle_wave * (std::ceil(waves) - waves) / waves) +
          rates.unhidden_alone * std::min(memory, issue) / (sm.resident * sm.resident) +
-         work.grid_barriers * rates.grid_barrier + work.cluster_barriers * rates.cluster_barrier;
+         work.grid_barriers * rates.grid_barrier + cluster_waits * rates.cluster_barrier;
 }
 
 }  // namespace
