@@ -106,7 +106,7 @@ ExecutionPlan RangePlan::complete(ExecutionPlan plan, std::vector<SlotContents> 
     step.external->results.clear();
     step.external->call.reset();
   }
-  first_.explanation.insert(0, "These are the steps and the figures of nearby sizes.\n");
+  first_bindings_ = bindings;
   return plan;
 }
 
@@ -135,6 +135,8 @@ std::optional<ExecutionPlan> RangePlan::at(const Bindings& arguments) const {
   }
   ExecutionPlan plan = first_;
   arena_order_.place(plan, fillIn(plan, bindings));
+  if (bindings != first_bindings_)
+    plan.explanation.insert(0, "These are the steps and the figures of nearby sizes.\n");
   return plan;
 }
 

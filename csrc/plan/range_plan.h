@@ -57,6 +57,7 @@ class RangePlan {
   std::unordered_multimap<size_t, ValueId> by_hash_;
   ExecutionPlan first_;                    // without what its external steps get from `fillIn`
   std::vector<size_t> distinct_launches_;  // a step for each kernel and its symbolic inputs
+  Bindings first_bindings_;
   ArenaOrder arena_order_;
 };
 

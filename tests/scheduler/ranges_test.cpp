@@ -54,6 +54,7 @@ TEST_F(Ranges, APlanReachesFourTimesAsFarEachWay) {
   FusionExecutorCache cache = cacheFor({softmax(randomInput({4, 256}), 1)});
   const ExecutionPlan first = planFor(cache, {1000, 256});
   EXPECT_FALSE(isReused(first));
+  EXPECT_EQ(planFor(cache, {1000, 256}).explanation, first.explanation);
   for (const int64_t rows : {250, 999, 4000}) {
     const ExecutionPlan plan = planFor(cache, {rows, 256});
     EXPECT_TRUE(isReused(plan)) << rows;
