@@ -3,6 +3,7 @@
 
 #include <gmock/gmock.h>
 
+#include "codegen/cuda.h"
 #include "scheduler/any_candidate.h"
 #include "scheduler/shaped_programs.h"
 
@@ -39,6 +40,23 @@ TEST_P(EveryCandidate, GivesTheReferencesValues) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Kinds, EveryCandidate, ::testing::Range(0, ShapedProgram::kKinds));
+
+TEST(Tiles, OfAnyWidthAreCopiedWithNoBarrierBetweenTheSteps) {
+  for (const int64_t width : {7, 12, 14, 77, 96}) {
+    Fusion fusion;
+    const FusionGuard guard(&fusion);
+    const Shape sizes = {20'000, 77, width};
+    TensorView* x = makeContigConcreteTensor(sizes, DataType::BFloat16);
+    fusion.addInput(x);
+    TensorView* turned = transpose(x, 1, 2);
+    fusion.addOutput(cat({turned, neg(turned)}, 1));
+    const ExecutionPlan plan = FusionExecutorCache(fusion).planFor(
+        {Tensor::empty(sizes, DataType::BFloat16)}, Target::named("h100"));
+    EXPECT_THAT(emitCuda(*plan.steps[0].kernel).text,
+                ::testing::Not(::testing::HasSubstr("in the next iteration")))
+        << plan.explanation;
+  }
+}
 
 // Such a reduction leaves the kernel without rows, and must not take in those that a schedule adds.
 TEST(EveryCandidateKind, ReducesAnAxisOfOneElementAlone) {

@@ -4,7 +4,6 @@
 // So every access to global memory runs along it, whatever the layouts and however short the rows.
 
 #include <bit>
-#include <numeric>
 #include <ranges>
 
 #include "base/arithmetic.h"
@@ -226,7 +225,9 @@ class TilePlanner {
     const int64_t gap = std::max<int64_t>(load.walk.vector, 4 / bytes);
     const int64_t line = tiling_.sides[load.walk.order.back()].tile;
     std::vector<Padding> paddings = {{}};
-    for (int64_t run = std::lcm(line, gap); run <= 16 * line && line % gap == 0; run *= 2) {
+    // With another run than a power of two, lowering could not tell the steps of a copy apart, and
+    // would put a barrier between each two.
+    for (int64_t run = floorPowerOfTwo(line); run <= 16 * line && line % gap == 0; run *= 2) {
       if (run >= 4 * gap) paddings.push_back({run, gap});
     }
     load.padding = std::ranges::min(paddings, {}, [&](const Padding& padding) {
