@@ -41,7 +41,7 @@ def joined(x, y, v, axis):
 
 
 def swapped(x, y, v, axis):
-    return x.transpose(axis, axis - 1).contiguous()
+    return x.transpose(axis, axis - 1).clone(memory_format=torch.contiguous_format)
 
 
 def dot(x, y, v, axis):
