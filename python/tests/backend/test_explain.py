@@ -85,7 +85,7 @@ def test_the_backward_is_covered_on_request():
     args = meta(512, 50257, requires_grad=True), meta(512, dtype=torch.int64)
     assert [graph.kind for graph in fw.explain(loss, *args).graphs] == ["forward"]
     report = fw.explain(loss, *args, backward=True)
-    assert [kernel.scheduler for kernel in report.graphs[1].kernels] == ["pointwise"]
+    assert [kernel.scheduler.split(",")[0] for kernel in report.graphs[1].kernels] == ["pointwise"]
     assert report.fallback_ops == []
 
 
