@@ -7,8 +7,8 @@
 
 FW_COMBINER(Sum, sum, mergeSum, nullptr, Total, Zero)
 FW_COMBINER(Product, prod, mergeBy<Opcode::Mul>, nullptr, Total, One)
-FW_COMBINER(Max, max, mergeBy<Opcode::Maximum>, nullptr, Extreme, Lowest)
-FW_COMBINER(Min, min, mergeBy<Opcode::Minimum>, nullptr, Extreme, Highest)
+FW_COMBINER(Max, max, mergeExtreme<Opcode::Maximum>, nullptr, Extreme, Lowest)
+FW_COMBINER(Min, min, mergeExtreme<Opcode::Minimum>, nullptr, Extreme, Highest)
 // (mean, sum of squared deviations, count)
 FW_COMBINER(Welford, welford, mergeWelford, orderWelford, Total, Zero, Zero, Zero)
 // (max, sum of exp(x - max)); the sum is 0 where the max is -infinity

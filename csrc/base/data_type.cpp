@@ -65,6 +65,34 @@ uint16_t floatToBFloat16(float value) {
 
 float bfloat16ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
+uint8_t floatToFloat8(float value, DataType type) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const float magnitude = std::fabs(value);
+  if (type == DataType::Float8_e8m0fnu) {
+    // A tie rounds up, unless it is subnormal.
+    const uint32_t half = magnitude < 0x1p-126F ? 0x3fffff : 0x400000;
+    return std::min(((bits & 0x7fffffff) + half) >> 23, 255U);
+  }
+  const uint32_t sign = bits >> 24 & 0x80;
+  if (std::isnan(value)) return sign | 0x7f;
+  const bool has_infinity = type == DataType::Float8_e5m2;
+  const int fraction_bits = traitsOf(type).significand_bits - 1;
+  const int least_exponent = has_infinity ? -14 : -6;
+  const int exponent = std::clamp(std::ilogb(magnitude), least_exponent, 16);
+  // Rounding up may carry into the exponent.
+  const float code = std::rint(std::ldexp(magnitude, fraction_bits - exponent)) +
+                     static_cast<float>((exponent - least_exponent) << fraction_bits);
+  return sign | static_cast<uint32_t>(std::fmin(code, has_infinity ? 0x7c : 0x7f));
+}
+
+float float8ToFloat(uint8_t bits, DataType type) {
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  if (type == DataType::Float8_e5m2) return halfToFloat(bits << 8);
+  if (type == DataType::Float8_e8m0fnu) return bits == 255 ? kNan : std::ldexp(1.0F, bits - 127);
+  const float magnitude = (bits & 0x7f) == 0x7f ? kNan : halfToFloat((bits & 0x7f) << 7) * 256;
+  return (bits & 0x80) != 0 ? -magnitude : magnitude;
+}
+
 std::string toString(const Number& number) {
   if (const bool* flag = std::get_if<bool>(&number)) return *flag ? "true" : "false";
   if (const double* real = std::get_if<double>(&number)) return toString(*real);
@@ -102,6 +130,9 @@ Number loadNumber(const void* address, DataType type) {
     case DataType::BFloat16: return double{bfloat16ToFloat(read<uint16_t>(address))};
     case DataType::Float: return double{read<float>(address)};
     case DataType::Double: return read<double>(address);
+    case DataType::Float8_e4m3fn:
+    case DataType::Float8_e5m2:
+    case DataType::Float8_e8m0fnu: return double{float8ToFloat(read<uint8_t>(address), type)};
   }
   FW_BUG("unknown data type");
 }
@@ -118,6 +149,9 @@ void storeNumber(void* address, DataType type, const Number& number) {
     case DataType::BFloat16: return write(address, floatToBFloat16(toFloat(number)));
     case DataType::Float: return write(address, toFloat(number));
     case DataType::Double: return write(address, toDouble(number));
+    case DataType::Float8_e4m3fn:
+    case DataType::Float8_e5m2:
+    case DataType::Float8_e8m0fnu: return write(address, floatToFloat8(toFloat(number), type));
   }
 }
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <limits>
 
+#include "base/error.h"
+
 namespace fusewright {
 namespace {
 
@@ -33,7 +35,25 @@ Number extreme(DataType type, bool highest) {
 
 const OpcodeInfo& info(Opcode opcode) { return kOpcodes.at(static_cast<size_t>(opcode)); }
 
+DataType resultType(Opcode opcode, DataType operand_type) {
+  if (info(opcode).typing == Typing::Predicate) return DataType::Bool;
+  if (info(opcode).typing != Typing::Bitcast) return operand_type;
+  if (isFloating(operand_type))
+    return sizeOf(operand_type) == 4 ? DataType::Int32 : DataType::Int64;
+  return sizeOf(operand_type) == 4 ? DataType::Float : DataType::Double;
+}
+
 const CombinerInfo& info(Combiner combiner) { return kCombiners.at(static_cast<size_t>(combiner)); }
+
+Opcode opcodeOf(Combiner combiner) {
+  switch (combiner) {
+    case Combiner::Sum: return Opcode::Add;
+    case Combiner::Product: return Opcode::Mul;
+    case Combiner::Max: return Opcode::Maximum;
+    case Combiner::Min: return Opcode::Minimum;
+    default: throw Error(str(combiner, " folds tuples; use Sum, Product, Max or Min"));
+  }
+}
 
 Number identityOf(Combiner combiner, size_t component, DataType type) {
   const CombinerInfo::Identity identity = info(combiner).identity.at(component);

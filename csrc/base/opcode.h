@@ -23,6 +23,7 @@ enum class Typing : uint8_t {
   Bits,       // bool and integers only
   Predicate,  // any type in, bool out
   Select,     // a bool, then operands of any type
+  Bitcast,    // between float and int32, or double and int64
 };
 
 // Whether a small error in an operand stays small in the result.
@@ -37,6 +38,9 @@ struct OpcodeInfo {
 
 const OpcodeInfo& info(Opcode opcode);
 inline std::string toString(Opcode opcode) { return std::string(info(opcode).name); }
+
+// For operands of a type that is computed in.
+DataType resultType(Opcode opcode, DataType operand_type);
 
 enum class Combiner : uint8_t {
 #define FW_COMBINER(Name, ...) Name,
@@ -61,6 +65,9 @@ inline std::string toString(Combiner combiner) { return std::string(info(combine
 inline bool findsPosition(Combiner combiner) {
   return info(combiner).result == CombinerInfo::Result::Position;
 }
+
+// Of Sum, Product, Max or Min: the operation that folds two values.
+Opcode opcodeOf(Combiner combiner);
 
 // The value that leaves component `component`, of type `type`, unchanged.
 Number identityOf(Combiner combiner, size_t component, DataType type);

@@ -107,6 +107,12 @@ FW_REAL(Mul, return a * b;)
 FW_WRAPPING(Mul, const U product = U(a) * U(b); return T(product);)
 FW_OPCODE(Div, div, 2, Real, Smooth)
 FW_REAL(Div, return a / b;)
+// Rounded correctly unless the quotient is below 2^-79. It has no branch, and most of it depends on
+// the divisor alone, which it first brings near 1.
+FW_APPROXIMATE(Div, const float s = __uint_as_float(0x7e800000u - min(__float_as_uint(b) & 0x7f800000u, 0x7e000000u));
+               a *= s; b *= s; float r; asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(b));
+               const float finer = fmaf(r, fmaf(-b, r, 1.0f), r); r = finer == finer ? finer : r;
+               const float q = a * r, rounded = fmaf(fmaf(-b, q, a), r, q); return fabsf(rounded) > 0.0f ? rounded : q;)
 
 // An integer divided by zero gives 0, where PyTorch's result depends on the device. Dividing the
 // lowest integer by -1 would trap on the host, so -1 is taken apart.
@@ -186,6 +192,51 @@ FW_WRAPPING(Philox, unsigned k0 = unsigned(U(a)), k1 = unsigned(U(a) >> 32), x0 
               x0 = unsigned(q >> 32) ^ x1 ^ k0; x1 = unsigned(q);
               x2 = unsigned(p >> 32) ^ x3 ^ k1; x3 = unsigned(p); }
             const unsigned word = U(c) & 2 ? (U(c) & 1 ? x3 : x2) : (U(c) & 1 ? x1 : x0); return T(word);)
+
+// The bits of a float as an int32, or of a double as an int64, and back. R is the result's type.
+FW_OPCODE(ToBits, toBits, 1, Bitcast, Steps)
+FW_REAL(ToBits, R bits; memcpy(&bits, &a, sizeof(T)); return bits;)
+FW_OPCODE(FromBits, fromBits, 1, Bitcast, Steps)
+FW_INTEGER(FromBits, R real = 0; memcpy(&real, &a, sizeof(T)); return real;)
+
+FW_MATH(Erfinv, erfinv)
+FW_OPCODE(I0, i0, 1, Real, Smooth)
+FW_REAL(I0, return cyl_bessel_i0(a);)
+// Reflects a negative argument, steps up to 10 by f(x) = f(x + 1) - 1 / x, and ends with the
+// asymptotic series.
+FW_OPCODE(Digamma, digamma, 1, Real, Steps)
+FW_REAL(Digamma, if (a == T(0)) return T(-1) / a;
+        if (a < T(0) && a == trunc(a)) return (a - a) / (a - a);
+        const T pi = T(3.14159265358979323846);
+        T sum = a < T(0) ? -pi / tan(pi * (a - rint(a))) : T(0); T x = a < T(0) ? T(1) - a : a;
+        while (x < T(10)) { sum -= T(1) / x; x += T(1); }
+        const T z = T(1) / (x * x);
+        const T high = T(1.0 / 132) - z * (T(691.0 / 32760) - z * T(1.0 / 12));
+        const T low = T(1.0 / 120) - z * (T(1.0 / 252) - z * (T(1.0 / 240) - z * high));
+        return sum + log(x) - T(0.5) / x - z * (T(1.0 / 12) - z * low);)
+// Hurwitz's sum of (b + k)^-a over all k from 0: its first terms, and Euler-Maclaurin for the rest.
+FW_OPCODE(Zeta, zeta, 2, Real, Steps)
+FW_REAL(Zeta, const T zero = T(0), nan = zero / zero; if (a == T(1)) return a / zero;
+        if (!(a > T(1)) || b != b) return nan;
+        if (b <= zero && b == trunc(b)) return a / zero;
+        if (b < zero && a != trunc(a)) return nan;
+        T sum = zero, x = b; for (int k = 0; k < 10 || x < T(10); ++k) { sum += pow(x, -a); x += T(1); }
+        const T power = pow(x, -a); if (isinf(a)) return sum;
+        const T weights[] = {T(1.0 / 12), T(-1.0 / 720), T(1.0 / 30240), T(-1.0 / 1209600), T(1.0 / 47900160),
+                             T(-691.0 / 1307674368000), T(1.0 / 74724249600), T(-3617.0 / 10670622842880000.0)};
+        T tail = T(0.5) * power, term = power * a / x, rising = a;
+        for (const T weight : weights) { tail += weight * term; term *= (rising + T(1)) / x * (rising + T(2)) / x; rising += T(2); }
+        return sum + pow(x, T(1) - a) / (a - T(1)) + tail;)
+FW_OPCODE(Nextafter, nextafter, 2, Real, Steps)
+FW_REAL(Nextafter, return nextafter(a, b);)
+FW_OPCODE(Logb, logb, 1, Real, Steps)
+FW_REAL(Logb, return logb(a);)
+// a * 2^b, for a whole number b, with one rounding.
+FW_OPCODE(Scalbn, scalbn, 2, Real, Steps)
+FW_REAL(Scalbn, return b != b ? b : scalbn(a, int(fmax(fmin(b, T(9999)), T(-9999))));)
+FW_OPCODE(Gcd, gcd, 2, Bits, Steps)
+FW_WRAPPING(Gcd, U x = a > T(0) ? U(a) : U(0) - U(a), y = b > T(0) ? U(b) : U(0) - U(b);
+            while (y) { const U rest = x % y; x = y; y = rest; } return T(x);)
 
 #undef FW_OPCODE
 #undef FW_REAL

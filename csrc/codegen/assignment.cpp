@@ -29,6 +29,8 @@ class AssignPrinter {
  private:
   void printStores(const kir::Assign& assign) {
     if (assign.is_async) return storage_.copyAsync(assign.targets[0], assign.values[0]->access);
+    if (const std::optional<Opcode> opcode = kir::combinerOf(assign))
+      return printAtomic(*opcode, assign.targets[0], assign.values[0]);
     if (assign.targets.size() == 1 && assign.targets[0].width > 1) {
       storage_.write(assign.targets[0], vector(*assign.values[0], assign.targets[0].width));
       return;
@@ -37,6 +39,25 @@ class AssignPrinter {
     values.reserve(assign.values.size());
     for (const kir::Value& value : assign.values) values.push_back(compute(value));
     for (size_t i = 0; i < values.size(); ++i) storage_.write(assign.targets[i], values[i]);
+  }
+
+  void printAtomic(Opcode opcode, const kir::Access& target, const kir::Value& value) {
+    const DataType type = value->dtype;
+    const std::string name = prelude_.typeName(type);
+    prelude_.use(Helper::Splat);
+    const std::string values = target.width > 1 ? vector(*value, target.width).text
+                                                : str("splat<1>(", compute(value).text, ")");
+    const DataType wide = computeType(type);
+    const Code folded = applyCode(
+        opcode, {castCode({"a"}, type, wide, prelude_), castCode({"b"}, type, wide, prelude_)},
+        wide,
+        /*approximate=*/false, prelude_);
+    const bool adds = opcode == Opcode::Add;
+    prelude_.use(adds ? Helper::AtomicAdd : Helper::AtomicFold);
+    writer_.line(str(adds ? "addAtomically(&" : "foldAtomically(&",
+                     storage_.read({target.buffer, target.index}).text, ", ", values, ", [](", name,
+                     " a, ", name, " b) { return ", castCode(folded, wide, type, prelude_).text,
+                     "; });"));
   }
 
   void countUses(const kir::Assign& assign) {
@@ -54,8 +75,9 @@ class AssignPrinter {
     const Code inside = writer_.temporary(
         "bool", "inside",
         {str(value, " >= 0 && ", value, " < ", extent.within(Code::Binding::Sum))});
-    const std::string guard =
-        lookup.guard.empty() ? "" : str(" && ", indices_.print(lookup.guard).text);
+    std::string guard = lookup.guard.empty() ? "" : str(" && ", indices_.print(lookup.guard).text);
+    if (lookup.skipped)
+      guard += str(" && ", value, " != ", literal(*lookup.skipped, DataType::Int64, prelude_).text);
     // The highest number wins, so that the report does not depend on timing.
     writer_.line(str("if (!", inside.text, guard, ") atomicMax(fault, ", lookup.fault + 1, "u);"));
     const Code position = select(inside, {str("Index(", value, ")")}, extent);
@@ -125,10 +147,8 @@ class AssignPrinter {
     const DataType from = node.operands[0]->dtype;
     const std::string source = vector(*node.operands[0], width).text;
     const std::string to = prelude_.typeName(node.dtype);
-    if (from == DataType::Float && isHalfType(node.dtype)) {
-      prelude_.use(node.dtype == DataType::Half ? Helper::ToHalfVector : Helper::ToBFloat16Vector);
-      return {str("to", to, "(", source, ")")};
-    }
+    if (from == DataType::Float && isNarrowReal(node.dtype))
+      return {str(prelude_.narrowing(node.dtype, /*takes_vector=*/true), "(", source, ")")};
     prelude_.use(Helper::Convert);
     return {str("convert<", to, ">(", source, ", [](", prelude_.typeName(from), " a) { return ",
                 castCode({"a"}, from, node.dtype, prelude_).text, "; })")};

@@ -218,12 +218,16 @@ class KernelPrinter {
     const DataType dtype = kernel_.buffers[shuffle.source.buffer].dtype;
     const std::string source = storage_.read(shuffle.source).text;
     const auto exchange = [&](const std::string& value) {
+      if (shuffle.lane)
+        return str("__shfl_sync(0xffffffff, ", value, ", ", indices_.print(*shuffle.lane).text,
+                   ")");
       return str("__shfl_xor_sync(0xffffffff, ", value, ", ", shuffle.lane_mask, ")");
     };
     const std::string type = writer_.prelude.typeName(dtype);
     std::string value = exchange(source);
-    if (isHalfType(dtype)) {
-      value = str(type, "{(unsigned short)", exchange(str("(int)", source, ".bits")), "}");
+    if (isNarrowReal(dtype)) {
+      value =
+          str(type, "{(decltype(", type, "::bits))", exchange(str("(int)", source, ".bits")), "}");
     } else if (sizeOf(dtype) < 4) {
       value = str("(", type, ")", exchange("(int)" + source));
     }

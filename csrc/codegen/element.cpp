@@ -76,7 +76,7 @@ Code literal(const Number& number, DataType type, Prelude& prelude) {
   if (type == DataType::Bool) return {toString(value)};
   if (type == DataType::Float) return floatLiteral(static_cast<float>(toDouble(value)));
   if (type == DataType::Double) return doubleLiteral(toDouble(value));
-  if (isHalfType(type)) {
+  if (isNarrowReal(type)) {
     uint16_t bits = 0;
     storeNumber(&bits, type, value);
     return {str(prelude.typeName(type), "{", hexadecimal(bits), "} /* ", toString(value), " */")};
@@ -90,13 +90,13 @@ Code literal(const Number& number, DataType type, Prelude& prelude) {
 
 Code castCode(const Code& value, DataType from, DataType to, Prelude& prelude) {
   if (from == to) return value;
-  if (isHalfType(from)) {
-    prelude.use(from == DataType::Half ? Helper::Half : Helper::BFloat16);
+  if (isNarrowReal(from)) {
+    prelude.typeName(from);  // which defines toFloat
     return castCode(call("toFloat", value), DataType::Float, to, prelude);
   }
-  if (isHalfType(to)) {
-    prelude.use(to == DataType::Half ? Helper::ToHalf : Helper::ToBFloat16);
-    return call("to" + prelude.typeName(to), castCode(value, from, DataType::Float, prelude));
+  if (isNarrowReal(to)) {
+    return call(prelude.narrowing(to, /*takes_vector=*/false),
+                castCode(value, from, DataType::Float, prelude));
   }
   if (to == DataType::Bool) return {value.within(Sum) + " != 0", Other};
   if (isFloating(from) && !isFloating(to)) {

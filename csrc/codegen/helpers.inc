@@ -364,6 +364,166 @@ FW_HELPER(RoundToBFloat16, R"(
 __device__ inline float roundToBFloat16(float a) { return __uint_as_float(toBFloat16Pair(0, a)); }
 )", Helper::ToBFloat16)
 
+FW_HELPER(E4M3, R"(
+struct E4M3 {
+  unsigned char bits;
+};
+__device__ inline float toFloat(E4M3 a) {
+#if __CUDA_ARCH__ >= 890
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)a.bits));
+  return toFloat(Half{(unsigned short)pair});
+#else
+  const unsigned rest = a.bits & 0x7f;
+  return toFloat(Half{(unsigned short)((a.bits & 0x80) << 8 | (rest == 0x7f ? 0x7fff : rest << 7))}) * 256.0f;
+#endif
+}
+)", Helper::Half)
+
+FW_HELPER(E5M2, R"(
+struct E5M2 {
+  unsigned char bits;
+};
+__device__ inline float toFloat(E5M2 a) { return toFloat(Half{(unsigned short)(a.bits << 8)}); }
+)", Helper::Half)
+
+FW_HELPER(E8M0, R"(
+struct E8M0 {
+  unsigned char bits;
+};
+__device__ inline float toFloat(E8M0 a) {
+  return __uint_as_float(unsigned(a.bits) << 23 | (a.bits == 0 || a.bits == 255 ? 0x400000 : 0));
+}
+)")
+
+FW_HELPER(ToFloat8, R"(
+// For a GPU with no instruction for it. `Last` is the code of all that is too large.
+template <int FractionBits, int Bias, unsigned Last>
+__device__ unsigned roundToFloat8(float a) {
+  constexpr int dropped = 23 - FractionBits;
+  const unsigned sign = __float_as_uint(a) >> 24 & 0x80, bits = __float_as_uint(a) & 0x7fffffff;
+  const unsigned subnormal = __float2uint_rn(fabsf(a) * (1 << (Bias + FractionBits - 1)));
+  const unsigned normal = (bits - ((127 - Bias) << 23) + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+  return sign | (a != a ? 0x7f : bits < (128 - Bias) << 23 ? subnormal : min(normal, Last));
+}
+template <class T, int N, class RoundPair>
+__device__ Vector<T, N> roundPairs(Vector<float, N> from, RoundPair round) {
+  const Packed<float> a{from.words};
+  Vector<T, N> to = {};
+#pragma unroll
+  for (int i = 0; i < N; i += 2) to.words[i / 4] |= round(a[i], a[i + 1]) << i % 4 * 8;
+  return to;
+}
+)", Helper::Packed)
+
+// The instruction saturates. The next code is NaN in E4M3, and infinity in E5M2.
+FW_HELPER(ToE4M3, R"(
+__device__ inline unsigned toE4M3Pair(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair + (fabsf(low) > 464.0f ? 1u : 0u) + (fabsf(high) > 464.0f ? 256u : 0u);
+#else
+  return roundToFloat8<3, 7, 0x7f>(low) | roundToFloat8<3, 7, 0x7f>(high) << 8;
+#endif
+}
+__device__ inline E4M3 toE4M3(float a) { return {(unsigned char)toE4M3Pair(a, 0)}; }
+template <int N>
+__device__ Vector<E4M3, N> toE4M3(Vector<float, N> from) { return roundPairs<E4M3>(from, toE4M3Pair); }
+)", Helper::E4M3, Helper::ToFloat8)
+
+FW_HELPER(ToE5M2, R"(
+__device__ inline unsigned toE5M2Pair(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair + (fabsf(low) >= 61440.0f ? 1u : 0u) + (fabsf(high) >= 61440.0f ? 256u : 0u);
+#else
+  return roundToFloat8<2, 15, 0x7c>(low) | roundToFloat8<2, 15, 0x7c>(high) << 8;
+#endif
+}
+__device__ inline E5M2 toE5M2(float a) { return {(unsigned char)toE5M2Pair(a, 0)}; }
+template <int N>
+__device__ Vector<E5M2, N> toE5M2(Vector<float, N> from) { return roundPairs<E5M2>(from, toE5M2Pair); }
+)", Helper::E5M2, Helper::ToFloat8)
+
+FW_HELPER(ToE8M0, R"(
+// A tie rounds up, unless it is subnormal.
+__device__ inline E8M0 toE8M0(float a) {
+  const unsigned bits = __float_as_uint(a) & 0x7fffffff;
+  return {(unsigned char)min((bits + (bits < 0x800000 ? 0x3fffff : 0x400000)) >> 23, 255u)};
+}
+template <int N>
+__device__ Vector<E8M0, N> toE8M0(Vector<float, N> from) {
+  return convert<E8M0>(from, [](float a) { return toE8M0(a); });
+}
+)", Helper::E8M0, Helper::Convert)
+
+FW_HELPER(AtomicFold, R"(
+// For elements of 2, 4 or 8 bytes: swaps in each result until no other thread has come between.
+template <class Word, class T, class Fold>
+__device__ void swapIn(T* at, T value, Fold fold) {
+  for (Word seen = *(volatile Word*)at;;) {
+    T element;
+    memcpy(&element, &seen, sizeof(T));
+    element = fold(element, value);
+    Word wanted;
+    memcpy(&wanted, &element, sizeof(T));
+    const Word found = wanted == seen ? seen : atomicCAS((Word*)at, seen, wanted);
+    if (found == seen) return;
+    seen = found;
+  }
+}
+template <int N, class T, class Fold>
+__device__ void foldAtomically(T* at, Vector<T, N> v, Fold fold) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if constexpr (sizeof(T) == 2) swapIn<unsigned short>(at + i, Packed<T>{v.words}[i], fold);
+    if constexpr (sizeof(T) == 4) swapIn<unsigned>(at + i, Packed<T>{v.words}[i], fold);
+    if constexpr (sizeof(T) == 8) swapIn<unsigned long long>(at + i, Packed<T>{v.words}[i], fold);
+  }
+}
+)", Helper::Packed)
+
+// As in eager's kernels, the instruction for floats flushes subnormals to zero.
+FW_HELPER(AtomicAdd, R"(
+#define RED(form, values, ...) asm volatile("red.global.add." form " [%0], " values ";" :: "l"(__cvta_generic_to_global(at)), __VA_ARGS__ : "memory")
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+// With the widest instructions that the GPU has. `fold` serves the types that have none.
+template <int N, class T, class Fold>
+__device__ void addAtomically(T* at, Vector<T, N> v, Fold fold) {
+  constexpr bool is_float = is_same<T, float>, is_half = is_same<T, Half>, is_bfloat16 = is_same<T, BFloat16>;
+  constexpr bool is_hopper = __CUDA_ARCH__ >= 900;
+  constexpr int bytes = N * sizeof(T);
+  const unsigned* w = v.words;
+  if constexpr (N > 1 && (is_hopper ? !(is_float || is_half || is_bfloat16) : !(is_half && N == 2))) {
+    addAtomically(at, Packed<T>{v.words}.template get<N / 2>(0), fold);
+    addAtomically(at + N / 2, Packed<T>{v.words}.template get<N / 2>(N / 2), fold);
+  } else if constexpr (is_float) {
+    if constexpr (bytes == 4) RED("f32", "%1", "r"(w[0]));
+    if constexpr (bytes == 8) RED("v2.f32", "{%1, %2}", "r"(w[0]), "r"(w[1]));
+    if constexpr (bytes == 16) RED("v4.f32", "{%1, %2, %3, %4}", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (is_half) {
+    if constexpr (bytes == 2) RED("noftz.f16", "%1", "h"((unsigned short)w[0]));
+    if constexpr (bytes == 4) RED("noftz.f16x2", "%1", "r"(w[0]));
+    if constexpr (bytes == 8) RED("noftz.v2.f16x2", "{%1, %2}", "r"(w[0]), "r"(w[1]));
+    if constexpr (bytes == 16) RED("noftz.v4.f16x2", "{%1, %2, %3, %4}", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (is_bfloat16 && is_hopper) {
+    if constexpr (bytes == 2) RED("noftz.bf16", "%1", "h"((unsigned short)w[0]));
+    if constexpr (bytes == 4) RED("noftz.bf16x2", "%1", "r"(w[0]));
+    if constexpr (bytes == 8) RED("noftz.v2.bf16x2", "{%1, %2}", "r"(w[0]), "r"(w[1]));
+    if constexpr (bytes == 16) RED("noftz.v4.bf16x2", "{%1, %2, %3, %4}", "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (is_same<T, long long>) {
+    RED("u64", "%1", "l"(Packed<T>{v.words}[0]));
+  } else if constexpr (is_same<T, int> || is_same<T, double>) {
+    atomicAdd(at, Packed<T>{v.words}[0]);
+  } else {
+    foldAtomically(at, v, fold);
+  }
+}
+)", Helper::Half, Helper::BFloat16, Helper::AtomicFold)
+
 FW_HELPER(LoadMatrix, R"(
 // Four matrices of 8 x 8 elements. Lane 8q + r gives the address of line r of matrix q.
 template <bool Transposed>

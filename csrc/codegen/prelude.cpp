@@ -87,7 +87,23 @@ void Prelude::use(Helper helper) {
 std::string Prelude::typeName(DataType type) {
   if (type == DataType::Half) use(Helper::Half);
   if (type == DataType::BFloat16) use(Helper::BFloat16);
+  if (type == DataType::Float8_e4m3fn) use(Helper::E4M3);
+  if (type == DataType::Float8_e5m2) use(Helper::E5M2);
+  if (type == DataType::Float8_e8m0fnu) use(Helper::E8M0);
   return traitsOf(type).cuda_name;
+}
+
+std::string Prelude::narrowing(DataType type, bool takes_vector) {
+  switch (type) {
+    case DataType::Half: use(takes_vector ? Helper::ToHalfVector : Helper::ToHalf); break;
+    case DataType::BFloat16:
+      use(takes_vector ? Helper::ToBFloat16Vector : Helper::ToBFloat16);
+      break;
+    case DataType::Float8_e4m3fn: use(Helper::ToE4M3); break;
+    case DataType::Float8_e5m2: use(Helper::ToE5M2); break;
+    default: use(Helper::ToE8M0);
+  }
+  return "to" + typeName(type);
 }
 
 std::string Prelude::function(Opcode opcode, DataType type, bool approximate) {
@@ -96,7 +112,7 @@ std::string Prelude::function(Opcode opcode, DataType type, bool approximate) {
   const Flavour flavour =
       approximate && hasApproximation(opcode, type) ? Flavour::Approximate : exact;
   const std::string_view body = bodyOf(opcode, flavour);
-  FW_ASSERT(!body.empty() && !isHalfType(type), opcode, " is not defined for ", type);
+  FW_ASSERT(!body.empty() && !isNarrowReal(type), opcode, " is not defined for ", type);
   if (flavour == Flavour::Real && std::ranges::count(kCudaFunctions, opcode) > 0) {
     // Each inlined copy is dozens of instructions, so a long chain calls them instead.
     constexpr int kMostInlinedCopies = 8;
@@ -109,6 +125,11 @@ std::string Prelude::function(Opcode opcode, DataType type, bool approximate) {
 
   constexpr std::array kPrefixes = {"real_", "integer_", "approximate_"};
   std::string name = str(kPrefixes.at(static_cast<size_t>(flavour)), about.name);
+  if (about.typing == Typing::Bitcast) {
+    define(name, str("\ntemplate <class R, class T>\n__device__ R ", name, "(T a) {\n",
+                     layOut(body), "}\n"));
+    return str(name, "<", typeName(resultType(opcode, type)), ">");
+  }
   if (!functions_.contains(name)) {
     constexpr std::array kParameters = {"T a", "T a, T b", "T a, T b, T c"};
     functions_[name] =

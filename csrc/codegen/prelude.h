@@ -37,6 +37,15 @@ enum class Helper : uint8_t {
   StoreToBlock,
   FastDivision,
   RoundToBFloat16,
+  E4M3,
+  E5M2,
+  E8M0,
+  ToFloat8,
+  ToE4M3,
+  ToE5M2,
+  ToE8M0,
+  AtomicFold,
+  AtomicAdd,
   LoadMatrix,
   LoadMatrixPair,
   Descriptor,
@@ -48,6 +57,8 @@ class Prelude {
  public:
   void use(Helper helper);
   std::string typeName(DataType type);
+  // The function that rounds a float, or a vector of them, to a narrow real.
+  std::string narrowing(DataType type, bool takes_vector);
   // The function that applies `opcode` to operands of `type`.
   std::string function(Opcode opcode, DataType type, bool approximate);
 

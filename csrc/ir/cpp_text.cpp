@@ -71,6 +71,9 @@ std::string code(DataType type) {
     FW_NAME(DataType, BFloat16)
     FW_NAME(DataType, Float)
     FW_NAME(DataType, Double)
+    FW_NAME(DataType, Float8_e4m3fn)
+    FW_NAME(DataType, Float8_e5m2)
+    FW_NAME(DataType, Float8_e8m0fnu)
   }
   FW_BUG("unknown data type");
 }
@@ -132,6 +135,8 @@ std::string code(Operation::Kind kind) {
     FW_NAME(Operation::Kind, Carry)
     FW_NAME(Operation::Kind, Stack)
     FW_NAME(Operation::Kind, Scatter)
+    FW_NAME(Operation::Kind, Scan)
+    FW_NAME(Operation::Kind, Sort)
   }
   FW_BUG("unknown kind of operation");
 }
@@ -144,8 +149,21 @@ std::string code(Operation::Role role) {
     FW_NAME(Operation::Role, SumOfMatmul)
     FW_NAME(Operation::Role, InParts)
     FW_NAME(Operation::Role, Expand)
+    FW_NAME(Operation::Role, LeadingSorted)
+    FW_NAME(Operation::Role, Masked)
   }
   FW_BUG("unknown role");
+}
+
+std::string code(const Merge& merge) {
+  const auto& [steps, results, identity] = merge;
+  const auto printStep = [](const Merge::Step& step) {
+    const auto& [dtype, operands, opcode, constant] = step;
+    return braces(std::vector{code(dtype), braces(operands),
+                              opcode ? code(*opcode) : "std::nullopt", code(constant)});
+  };
+  return "Merge" + braces(std::vector{braces(steps, printStep), braces(results),
+                                      braces(identity, [](const Number& n) { return code(n); })});
 }
 
 std::string code(LibraryReturn use) {

@@ -27,6 +27,7 @@ std::string code(Combiner combiner);
 std::string code(Transform::Kind kind);
 std::string code(Operation::Kind kind);
 std::string code(Operation::Role role);
+std::string code(const Merge& merge);
 std::string code(LibraryReturn use);
 
 template <class Range, class... Format>

@@ -46,6 +46,10 @@ void noteDivisions(const Expr& expr, std::vector<Expr>& divisions) {
     divisions.push_back(expr);
 }
 
+bool changesInput(const Operation& operation) {
+  return operation.scatters() && memoryOwnerOf(operation.outputs[0])->isFusionInput();
+}
+
 Operation twinOf(const Operation& original, const Fusion* fusion) {
   Operation twin = original.withoutGraph();
   twin.operands = original.operands;
@@ -161,6 +165,13 @@ void Fusion::appendOutput(Output output) {
         (output.updates == nullptr || output.updates == owner))
       return outputs_.push_back({tensor, strides, owner});
   }
+  // A scatter into a tensor of its own leaves that as the output.
+  if (scatters && !tensor->isFusionOutput() && !changesInput(*tensor->definition()) &&
+      output.updates == nullptr) {
+    if (output.strides.empty()) output.strides = rowMajorStrides(tensor->sizes());
+    layouts_[memoryOwnerOf(tensor)->id()] = output.strides;
+    return outputs_.push_back(std::move(output));
+  }
   if (tensor->isFusionInput() || tensor->isFusionOutput() || tensor->definition()->folded ||
       scatters || kind == Operation::Kind::Carry ||
       (has_layout && layout->second != output.strides) ||
@@ -191,6 +202,11 @@ void Fusion::addOutput(TensorView* tensor, std::vector<Expr> strides) {
 
 void Fusion::setStrides(TensorView* tensor, std::vector<Expr> strides) {
   checkStrides(tensor, strides);
+  if (tensor->definition()->scatters() && !changesInput(*tensor->definition()) &&
+      !tensor->isFusionOutput()) {
+    layouts_[tensor->id()] = layouts_[memoryOwnerOf(tensor)->id()] = std::move(strides);
+    return;
+  }
   const bool is_fixed = tensor->isFusionOutput() || tensor->isFusionInput() ||
                         tensor->definition()->scatters() ||
                         (tensor->isGiven() && layouts_.contains(tensor->id()));
@@ -268,7 +284,7 @@ std::vector<Operation*> Fusion::operations() const {
     result.clear();
     std::vector<const Operation*> skipped_carries;
     for (const auto& operation : std::views::reverse(operations_)) {
-      if (operation->kind != Operation::Kind::External && !operation->scatters() &&
+      if (operation->kind != Operation::Kind::External && !changesInput(*operation) &&
           std::ranges::none_of(operation->outputs,
                                [&](auto* output) { return needed[output->id()]; })) {
         if (operation->kind == Operation::Kind::Carry) skipped_carries.push_back(operation.get());
@@ -320,7 +336,8 @@ Expr Fusion::resolve(const Expr& expr) const {
 Signature Fusion::signature() const {
   FW_CHECK(!outputs_.empty() || std::ranges::any_of(operations_,
                                                     [](const auto& each) {
-                                                      return each->external_id || each->scatters();
+                                                      return each->external_id ||
+                                                             changesInput(*each);
                                                     }),
            "the fusion has no output; call addOutput");
   Signature result{.requirements = requirements_};
@@ -377,9 +394,7 @@ Signature Fusion::signature() const {
     }
     if (operation->scatters()) {
       const auto input = input_number.find(memoryOwnerOf(output));
-      FW_CHECK(input != input_number.end(), describe(output),
-               " would scatter into a copy of its input; do not call cacheAfter on that input");
-      result.scattered.push_back(input->second);
+      if (input != input_number.end()) result.scattered.push_back(input->second);
     } else if (operation->overwrites) {
       const auto input = input_number.find(operation->operands[*operation->overwrites].tensor);
       if (input != input_number.end()) result.overwritten.push_back(input->second);
@@ -426,6 +441,11 @@ Operation* Fusion::define(Operation operation, const std::vector<DataType>& type
     added->outputs.push_back(tensors_.back().get());
   }
   return added;
+}
+
+const Operation* Fusion::after(const Operation* operation) const {
+  const auto next = std::ranges::find(operations_, operation, &std::unique_ptr<Operation>::get) + 1;
+  return next == operations_.end() ? nullptr : next->get();
 }
 
 Operation* Fusion::duplicate(const Operation& operation) {

@@ -73,7 +73,8 @@ class Fusion {
   void refuseExternalWork(const char* user) const;
   TensorView* tensor(size_t id) const { return tensors_.at(id).get(); }
   size_t tensorCount() const { return tensors_.size(); }
-  // The inputs, external work, scatters, and what those and the outputs depend on; producers first.
+  // The inputs, external work, scatters into inputs, and what those and the outputs depend on;
+  // producers first.
   std::vector<Operation*> operations() const;
   std::vector<TensorView*> allTvs() const;
 
@@ -88,6 +89,8 @@ class Fusion {
   // Adds an operation, with one output for each type, at the end or just ahead of `before`.
   Operation* define(Operation operation, const std::vector<DataType>& types,
                     const Operation* before = nullptr);
+  // The one that stands next, for `define`; null after the last.
+  const Operation* after(const Operation* operation) const;
   // Adds a twin just ahead of `operation`, with its schedule, that nothing reads yet.
   Operation* duplicate(const Operation& operation);
   // Makes independent operations neighbours, in an order that keeps producers first.

@@ -126,11 +126,19 @@ class FusionKeyWriter {
   void write(const Operation& operation) {
     const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
                  external_id, steps, approximate, domain, inline_position, folded, role,
-                 library_call, overwrites, compute_with, is_grouped] = operation;
+                 library_call, overwrites, compute_with, is_grouped, combines, along, merge,
+                 leading] = operation;
     FW_ASSERT(!external_id && !library_call, name, " is not part of a kernel");
     writeAll(kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent, steps,
              approximate, domain, inline_position, folded, role, overwrites, compute_with,
-             is_grouped);
+             is_grouped, combines, along, leading);
+    if (merge == nullptr) return;
+    const auto& [merge_steps, results, identity] = *merge;
+    writeAll(merge_steps, results, identity);
+  }
+  void write(const Merge::Step& step) {
+    const auto& [dtype, operands, opcode, constant] = step;
+    writeAll(dtype, operands, opcode, constant);
   }
 
   void write(const Signature::Input& input) {

@@ -106,7 +106,7 @@ std::string FusionPrinter::print(const LibraryCall& call) {
 std::string FusionPrinter::print(const Operation& operation) {
   const auto& [kind, name, operands, outputs, opcode, operand_type, combiner, gather_extent,
                external_id, steps, approximate, domain, inline_position, folded, role, library_call,
-               overwrites, compute_with, is_grouped] = operation;
+               overwrites, compute_with, is_grouped, combines, along, merge, leading] = operation;
   const Operation usual;
   const bool is_pointwise = kind == Operation::Kind::Pointwise;
   return cpp::Fields()
@@ -132,6 +132,11 @@ std::string FusionPrinter::print(const Operation& operation) {
       .addIf(overwrites.has_value(), "overwrites", str(overwrites.value_or(0), "U"))
       .addIf(compute_with != 0, "compute_with", str(compute_with))
       .addIf(is_grouped, "is_grouped", "true")
+      .addIf(combines, "combines", "true")
+      .addIf(along != 0, "along", str(along))
+      .addIf(merge != nullptr, "merge",
+             merge ? str("std::make_shared<Merge>(", cpp::code(*merge), ")") : "")
+      .addIf(leading != 0, "leading", str(leading))
       .text(",\n            ");
 }
 

@@ -33,6 +33,11 @@ std::string nameOf(const Operation* operation) { return describe(operation->outp
 // Any thread may write any element, so no read of the destination could be ordered with the write.
 void checkScatterIsAlone(const Operation& scatter, const std::vector<Operation*>& all) {
   const TensorView* old = overwrittenBy(scatter.outputs[0]);
+  if (!old->isGiven()) {
+    throw ScheduleError(str(nameOf(&scatter), " would scatter into ", describe(old),
+                            ", a copy that the same kernel makes; scatter into an input, with no "
+                            "cacheAfter, or use FusionExecutorCache"));
+  }
   for (const Operation* reader : all) {
     for (const Operand& operand : reader->operands) {
       if (&operand == &scatter.operands[1] ||
@@ -189,6 +194,10 @@ std::optional<std::string> LoopNests::match(const Use& use, size_t inline_positi
                        loop(next->loop).type);
       }
       const Loop& passed = loop(next->loop);
+      if (matches && !isLaunch(passed.type) && !isLaunch(axis->getParallelType()) &&
+          !mayStepAlong(producer, axis, levels)) {
+        return problem("is needed whole by ", producer.name);
+      }
       if (!matches && !isLaunch(passed.type) && passed.extent.asConstant().value_or(0) < 1 &&
           std::ranges::any_of(producer.outputs, &TensorView::isFusionOutput)) {
         return problem("would lie within a loop of ", nameOf(use.reader),
@@ -199,6 +208,21 @@ std::optional<std::string> LoopNests::match(const Use& use, size_t inline_positi
     }
   }
   return std::nullopt;
+}
+
+bool LoopNests::mayStepAlong(const Operation& operation, const IterDomain* axis,
+                             std::span<const Level> around) const {
+  if (!operation.runsAlongAxis() || axis->extent() == 1) return true;
+  const Axes parts = operation.partsOfAxis();
+  const auto own = std::ranges::find(parts, axis);
+  return own == parts.end() ||
+         (operation.kind == Operation::Kind::Scan &&
+          std::all_of(parts.begin(), own, [&](const IterDomain* outer) {
+            const auto level = std::ranges::find(around, outer, &Level::axis);
+            return outer->extent() == 1 ||
+                   (level != around.end() && !isLaunch(loop(level->loop).type) &&
+                    !isLaunch(outer->getParallelType()));
+          }));
 }
 
 void LoopNests::followIntoTimeLoop(const Use& use, std::vector<Level>& levels) const {

@@ -79,6 +79,10 @@ class LoopNests {
   const Level* levelBoundTo(const Operation* operation, ParallelType type) const;
   // The levels that lie around the operation's time loop; all of them if it has none.
   std::span<const Level> aroundTimeLoop(const Operation* operation) const;
+  // Whether the operation can give its results one position of `axis` at a time, within the loops
+  // `around`. A scan can, if it then meets its elements in their order.
+  bool mayStepAlong(const Operation& operation, const IterDomain* axis,
+                    std::span<const Level> around) const;
   bool uses(ParallelType type) const;
   bool hasOneMember(LoopId id) const { return nodes_[representative(id)].members.size() == 1; }
 

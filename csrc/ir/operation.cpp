@@ -65,7 +65,18 @@ Operation Operation::withoutGraph() const {
           .role = role,
           .library_call = library_call,
           .overwrites = overwrites,
-          .is_grouped = is_grouped};
+          .is_grouped = is_grouped,
+          .combines = combines,
+          .along = along,
+          .merge = merge,
+          .leading = leading};
+}
+
+Number Operation::identity(size_t output) const {
+  if (kind == Kind::Scan) return merge->identity[output];
+  const DataType type = computeType(outputs[output]->dtype());
+  return kind == Kind::Sort ? identityOf(Combiner::Min, 0, type)
+                            : identityOf(combiner, output, type);
 }
 
 // A call's results are defined right after its token.
@@ -106,6 +117,7 @@ std::string toString(const Operation& operation) {
   std::string details = operation.approximate.value_or(false) ? " approximately" : "";
   if (operation.kind == Operation::Kind::Gather || operation.scatters())
     details = str(" below ", operation.gather_extent);
+  if (operation.runsAlongAxis()) details += str(" along axis ", operation.along);
   if (const std::optional<Steps>& steps = operation.steps)
     details = str(" for ", steps->index, " below ", fusion.resolve(steps->length));
   if (operation.kind == Operation::Kind::Pointwise &&

@@ -11,6 +11,7 @@
 #include "base/opcode.h"
 #include "ir/domain.h"
 #include "ir/library_call.h"
+#include "ir/merge.h"
 #include "ir/scalar.h"
 #include "symbolic/condition.h"
 
@@ -22,6 +23,8 @@ class TensorView;
 const Expr& coordinate(size_t axis);
 // Stands for the value of a Gather's or a Scatter's operand 0.
 const Expr& gatheredIndex();
+
+inline constexpr int64_t kSkippedIndex = INT64_MIN;
 
 // From an operation's coordinates to those of the element that it reads.
 struct AccessMap {
@@ -78,13 +81,29 @@ struct Operation {
     Stack,
     // Writes operand 2 into operand 1 in place, at the position that operand 0 gives, which is
     // checked as a Gather's is. Its root axes are those of operand 2; its result is all of
-    // operand 1.
+    // operand 1. If it `combines`, `combiner` folds each value into the element, atomically.
     Scatter,
+    // Each tuple of its operands, folded by `merge` into those before it along axis `along`.
+    Scan,
+    // The tuples of its integer operands, in ascending lexical order along axis `along`. If
+    // `leading` is above 0, each result past that many is its type's highest value.
+    Sort,
   };
   // Its part in a composite that the schedulers know; see ops/bounded_mean.h and ops/matmul.h.
   // A cat `InParts` is the only reader of its operands, which are written straight into it.
   // Lowering knows an Expand, whose stretched axes need no storage.
-  enum class Role : uint8_t { None, BoundOfMean, BoundedMean, SumOfMatmul, Expand, InParts };
+  // `LeadingSorted` is the slice of a Sort that has meaning. A `Masked` scatter writes nothing at
+  // the index kSkippedIndex.
+  enum class Role : uint8_t {
+    None,
+    BoundOfMean,
+    BoundedMean,
+    SumOfMatmul,
+    Expand,
+    InParts,
+    LeadingSorted,
+    Masked,
+  };
 
   Kind kind = Kind::Input;
   std::string name;  // as the user called it, for messages only: "add", "pad"
@@ -114,6 +133,11 @@ struct Operation {
   size_t compute_with = 0;
   bool is_grouped = false;  // a reduction whose store waits for others; see groupReductions
 
+  bool combines = false;
+  size_t along = 0;
+  std::shared_ptr<const Merge> merge;
+  int64_t leading = 0;
+
   Fusion& fusion() const;
   size_t sharedAxes() const { return std::max(inline_position, compute_with); }
   // Whether it only picks elements of one tensor, with no cast and no filling.
@@ -124,6 +148,13 @@ struct Operation {
     return kind == Kind::Reduce && operands.size() > outputs.size() ? &operands.back() : nullptr;
   }
   bool scatters() const { return kind == Kind::Scatter; }
+  bool runsAlongAxis() const { return kind == Kind::Scan || kind == Kind::Sort; }
+  // Whether a result takes a whole row of its operands, and so cannot be computed where it is read.
+  bool takesRows() const { return kind == Kind::Reduce || runsAlongAxis(); }
+  // Of one that runs along an axis: the loop axes that this is split into, outer parts first.
+  Axes partsOfAxis() const { return domain.loopAxesOf(domain.root()[along]); }
+  // Of one that takes rows: what stands in for the elements that a row lacks.
+  Number identity(size_t output) const;
   bool boundsRecurrence() const {
     return kind == Kind::State || kind == Kind::Carry || kind == Kind::Stack;
   }

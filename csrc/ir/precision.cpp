@@ -5,12 +5,38 @@
 
 namespace fusewright {
 
-Precision::Precision(const Fusion& fusion) : needs_exact_(fusion.tensorCount()) {
+namespace {
+
+bool flushesTinyValues(DataType type) {
+  return type == DataType::Float8_e4m3fn || type == DataType::Float8_e5m2;
+}
+
+bool onlySelects(const Operation& operation) {
+  return operation.kind == Operation::Kind::Move ||
+         (operation.kind == Operation::Kind::Pointwise &&
+          (operation.opcode == Opcode::Minimum || operation.opcode == Opcode::Maximum));
+}
+
+}  // namespace
+
+Precision::Precision(const Fusion& fusion)
+    : needs_exact_(fusion.tensorCount()), is_only_quantized_(fusion.tensorCount(), true) {
   const std::vector<Operation*> operations = fusion.operations();
   for (const Fusion::Output& output : fusion.outputs()) {
     needs_exact_[output.tensor->id()] = !isHalfType(output.tensor->dtype());
+    is_only_quantized_[output.tensor->id()] = false;
   }
+  const auto isStep = [](const Merge::Step& step) {
+    return step.opcode && info(*step.opcode).continuity == Continuity::Steps;
+  };
   for (const Operation* operation : std::views::reverse(operations)) {
+    const TensorView* result = operation->outputs[0];
+    const bool quantizes = onlySelects(*operation) &&
+                           (flushesTinyValues(result->dtype()) || is_only_quantized_[result->id()]);
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor != nullptr && !(quantizes && isFloating(result->dtype())))
+        is_only_quantized_[operand.tensor->id()] = false;
+    }
     // What becomes of these operands cannot be seen from here.
     if (operation->kind == Operation::Kind::External || operation->kind == Operation::Kind::Carry ||
         operation->scatters()) {
@@ -20,20 +46,27 @@ Precision::Precision(const Fusion& fusion) : needs_exact_(fusion.tensorCount()) 
       }
       continue;
     }
-    const DataType type = operation->outputs[0]->dtype();
     const bool has_steps =
-        !isFloating(type) ||
+        !isFloating(result->dtype()) ||
         (operation->kind == Operation::Kind::Pointwise &&
          info(operation->opcode).continuity == Continuity::Steps) ||
-        (operation->kind == Operation::Kind::Reduce && findsPosition(operation->combiner));
+        (operation->kind == Operation::Kind::Reduce && findsPosition(operation->combiner)) ||
+        (operation->merge && std::ranges::any_of(operation->merge->steps, isStep));
     for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && (has_steps || !mayApproximate(*operation)))
+      if (operand.tensor != nullptr && (has_steps || !hidesErrors(*operation)))
         needs_exact_[operand.tensor->id()] = true;
     }
   }
 }
 
 bool Precision::mayApproximate(const Operation& operation) const {
+  if (operation.approximate || operation.kind != Operation::Kind::Pointwise ||
+      operation.opcode != Opcode::Div)
+    return hidesErrors(operation);
+  return is_only_quantized_[operation.outputs[0]->id()];
+}
+
+bool Precision::hidesErrors(const Operation& operation) const {
   if (operation.approximate) return *operation.approximate;
   return std::ranges::none_of(operation.outputs,
                               [&](const TensorView* output) { return needs_exact_[output->id()]; });

@@ -18,7 +18,8 @@ StepLoops::StepLoops(const Fusion& fusion, const std::vector<Operation*>& operat
       if (theirs == nullptr) continue;
       if (operation->kind == Operation::Kind::External)
         refuseUse(operand.tensor, str("go to the external step '", operation->name, "'"));
-      if (operation->scatters()) refuseUse(operand.tensor, "go to " + operation->name);
+      if (operation->scatters() || operation->runsAlongAxis())
+        refuseUse(operand.tensor, "go to " + operation->name);
       if (is_state || (steps != nullptr && steps->index != theirs->index))
         refuseUse(operand.tensor, "be used in another one, and recurrences do not nest");
       steps = theirs;

@@ -233,8 +233,9 @@ void TensorView::promoteReuse(bool promote) {
 }
 
 TensorView* TensorView::fold() {
-  refuseIf(definition_->kind == Operation::Kind::Reduce, this,
-           "a reduction needs its own loops, so it cannot be folded; inline it instead");
+  refuseIf(definition_->takesRows(), this,
+           definition_->runsAlongAxis() ? definition_->name : "a reduction",
+           " needs its own loops, so it cannot be folded; inline it instead");
   refuseIf(definition_->boundsRecurrence(), this,
            "it outlives a step of its recurrence, so it cannot be folded; fold a copy of it");
   refuseIf(memory_ != MemoryType::Local, this, "it is stored in ", memory_,

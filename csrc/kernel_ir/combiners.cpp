@@ -17,6 +17,12 @@ Tuple mergeBy(const Tuple& a, const Tuple& b, bool approximate) {
   return {apply(kOpcode, {a[0], b[0]}, approximate)};
 }
 
+// The order is not defined, so the one instruction that may pick either zero will do.
+template <Opcode kOpcode>
+Tuple mergeExtreme(const Tuple& a, const Tuple& b, bool /*approximate*/) {
+  return mergeBy<kOpcode>(a, b, true);
+}
+
 // The order of a sum is not defined, so nothing can rely on how its terms round.
 Tuple mergeSum(const Tuple& a, const Tuple& b, bool approximate) {
   const ValueNode& term = *b[0];

@@ -63,6 +63,7 @@ std::string print(const Assign& assignment, const Kernel& kernel) {
     const std::string value = textOf(lookup.value);
     preamble += str(lookup.symbol, " = checked(", value, " < ", lookup.extent, "); ");
     if (lookup.scatters) preamble += "if in range: ";
+    if (lookup.combines) preamble += str("atomic ", *lookup.combines, ": ");
   }
   const std::string values = join(assignment.values, ", ", textOf);
   return str(preamble,
@@ -109,7 +110,7 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
   }
   if (const auto* shuffle = stmt.as<Shuffle>()) {
     return str(print(shuffle->target, kernel), " = shuffle(", print(shuffle->source, kernel),
-               ", lane ^ ", shuffle->lane_mask, ")");
+               ", lane ", shuffle->lane ? str(*shuffle->lane) : str("^ ", shuffle->lane_mask), ")");
   }
   if (const auto* uniform = stmt.as<UniformIndex>())
     return str(uniform->symbol, " = uniform ", print(uniform->source, kernel));

@@ -57,12 +57,24 @@ Stmt guarded(Guard guard, Stmt stmt) {
   return {std::move(branch)};
 }
 
+Body nestedIn(const std::vector<For>& loops, Body body) {
+  for (For loop : loops) {
+    loop.body = std::move(body);
+    body = {{std::move(loop)}};
+  }
+  return body;
+}
+
 Guard storeGuardOf(const Assign& assignment) {
   Guard guard;
   for (const Lookup& lookup : assignment.lookups) {
     if (lookup.scatters) guard.push_back(lessThan(lookup.symbol, lookup.extent));
   }
   return guard;
+}
+
+std::optional<Opcode> combinerOf(const Assign& assignment) {
+  return assignment.lookups.empty() ? std::nullopt : assignment.lookups.back().combines;
 }
 
 std::vector<const ValueNode*> nodesOf(const Assign& assignment) {
@@ -118,7 +130,7 @@ std::vector<Expr> exprsOf(const Stmt& stmt) {
   } else if (const auto* branch = stmt.as<If>()) {
     addGuard(branch->guard);
   } else if (const auto* shuffle = stmt.as<Shuffle>()) {
-    exprs = {shuffle->source.index, shuffle->target.index};
+    exprs = {shuffle->source.index, shuffle->target.index, shuffle->lane.value_or(0)};
   } else if (const auto* uniform = stmt.as<UniformIndex>()) {
     exprs = {uniform->source.index, uniform->most};
   } else if (const auto* product = stmt.as<Mma>()) {
@@ -210,6 +222,11 @@ void substitute(Body& body, const Substitution& replacements) {
       if (auto* branch = stmt.as<If>())
         branch->guard = fusewright::substitute(branch->guard, replacements);
       if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteExprs(*assignment, replaced);
+      if (auto* shuffle = stmt.as<Shuffle>()) {
+        for (Access* access : {&shuffle->source, &shuffle->target})
+          access->index = replaced(access->index);
+        if (shuffle->lane) shuffle->lane = replaced(*shuffle->lane);
+      }
       if (auto* copy = stmt.as<BulkCopy>()) {
         for (Expr& each : copy->at) each = replaced(each);
         copy->target.index = replaced(copy->target.index);
@@ -224,6 +241,9 @@ void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite) {
     for (Stmt& stmt : list) {
       if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteAccesses(*assignment, rewrite);
       if (auto* copy = stmt.as<BulkCopy>()) copy->target = rewrite(copy->target);
+      if (auto* shuffle = stmt.as<Shuffle>()) {
+        for (Access* access : {&shuffle->source, &shuffle->target}) *access = rewrite(*access);
+      }
       if (auto* product = stmt.as<Mma>()) {
         for (Access* access : {&product->total, &product->a.origin, &product->b.origin})
           *access = rewrite(*access);

@@ -54,6 +54,9 @@ struct Lookup {
   // The targets lie at this index, so nothing is stored if it is out of range. Several threads may
   // have the same index, and then any one of them wins.
   bool scatters = false;
+  // With it, none wins: it folds each value into its target, atomically.
+  std::optional<Opcode> combines = std::nullopt;
+  std::optional<int64_t> skipped = std::nullopt;  // a value out of range that is no fault
 };
 
 // Makes the lookups in order, computes all values, then stores each to its target, whose type it
@@ -67,12 +70,13 @@ struct Assign {
   bool is_async = false;
 };
 
-// Each thread gets `source` of the thread whose lane is its own xor `lane_mask`. Both are
+// Each thread gets `source` of the thread in `lane`, or else in its own xor `lane_mask`. Both are
 // registers. All 32 threads of the warp must reach it.
 struct Shuffle {
   Access target;
   Access source;
   int lane_mask;
+  std::optional<Expr> lane = std::nullopt;
 };
 
 // Gives an index symbol the value of the register `source`, for the rest of the statement list. It
@@ -212,10 +216,14 @@ struct Stmt {
 Stmt assign(Access target, Value value);
 // `stmt` itself if the guard is empty.
 Stmt guarded(Guard guard, Stmt stmt);
+// The loops have empty bodies, and the innermost comes first.
+Body nestedIn(const std::vector<For>& loops, Body body);
 
 // Where it stores its targets. It is empty unless the assignment scatters.
 Guard storeGuardOf(const Assign& assignment);
 
+// How it folds its values into its targets, if it does not overwrite them.
+std::optional<Opcode> combinerOf(const Assign& assignment);
 // Each distinct node, operands first. Lookups lead, since the values use their symbols.
 std::vector<const ValueNode*> nodesOf(const Assign& assignment);
 
@@ -243,10 +251,10 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit);
 // Whether the statement, or one within it, has an effect that `matches`.
 bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches);
 
-// In every guard, assignment and bulk copy.
+// In every guard, assignment, shuffle and bulk copy.
 void substitute(Body& body, const Substitution& replacements);
 
-// Those of every assignment and product, and the target of every bulk copy.
+// Those of every assignment, shuffle and product, and the target of every bulk copy.
 void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite);
 
 // Whether the statement, or one within it, must be reached by every thread of a warp or a block.

@@ -55,13 +55,13 @@ Value cast(const Value& value, DataType dtype) {
 Value apply(Opcode opcode, std::vector<Value> operands, bool approximate) {
   FW_ASSERT(std::ssize(operands) == info(opcode).arity, opcode);
   const DataType type = operands.back()->dtype;
-  FW_ASSERT(!isHalfType(type), opcode);
+  FW_ASSERT(!isNarrowReal(type), opcode);
   for (size_t i = 0; i < operands.size(); ++i) {
     const bool is_condition = i == 0 && info(opcode).typing == Typing::Select;
     FW_ASSERT(operands[i]->dtype == (is_condition ? DataType::Bool : type), opcode);
   }
   return make({.kind = Kind::Apply,
-               .dtype = info(opcode).typing == Typing::Predicate ? DataType::Bool : type,
+               .dtype = resultType(opcode, type),
                .operands = std::move(operands),
                .opcode = opcode,
                .approximate = approximate && type == DataType::Float});

@@ -40,7 +40,7 @@ struct ValueNode {
     Index,      // `index`, as an int64
     Load,       // `access` where `guard` holds; elsewhere zero, and memory is not touched
     Cast,       // operands[0], converted as castNumber does
-    Apply,      // `opcode` on operands of one type, never a 16-bit real (Where's first is a bool)
+    Apply,      // `opcode` on operands of one type, never a narrow real (Where's first is a bool)
     Choose,     // operands[0] where `guard` holds, else operands[1]; both may be computed
   };
 

@@ -38,6 +38,40 @@ TensorView* defineProducts(std::vector<Operand> factors, const std::vector<Expr>
   return fusion->define(std::move(products), {wide})->outputs[0]->fold();
 }
 
+std::vector<TensorView*> defineAlongAxis(Operation operation, const std::vector<TensorView*>& tuple,
+                                         int64_t axis) {
+  const TensorView* first = tuple[0];
+  const std::string what = str(operation.name, " of ", describe(first));
+  operation.along = wrapAxis(axis, first->rank(), what);
+  std::vector<DataType> types;
+  for (TensorView* component : tuple) {
+    FW_CHECK(component->rank() == first->rank(), what, ": ", describe(component),
+             " must have its rank, ", first->rank(), ", but has rank ", component->rank());
+    for (int64_t i = 0; i < first->rank(); ++i) {
+      first->fusion()->requireEqual(
+          first->size(i), component->size(i),
+          str(what, ": axis ", i, " must be equal in ", describe(component)));
+    }
+    operation.operands.push_back(whole(component));
+    types.push_back(component->dtype());
+  }
+  if (first->size(axis) == 1) {
+    std::vector<TensorView*> copies;
+    for (TensorView* component : tuple) copies.push_back(set(component));
+    return copies;
+  }
+  operation.domain = Domain(first->fusion(), first->sizes(), {});
+  return first->fusion()->define(std::move(operation), types)->outputs;
+}
+
+TensorView* positionsAlong(TensorView* x, int64_t axis, const char* operation) {
+  const size_t along = wrapAxis(axis, x->rank(), str(operation, " of ", describe(x)));
+  const bool is_short = x->size(axis).asConstant().value_or(INT64_MAX) <= INT32_MAX;
+  return defineMove(x->fusion(), "iota", x->sizes(), {{.scalar = coordinate(along)}},
+                    is_short ? DataType::Int32 : DataType::Int64)
+      ->fold();
+}
+
 TensorView* inType(DataType dtype, TensorView* x) {
   return x == nullptr || x->dtype() == dtype ? x : castOp(dtype, x);
 }

@@ -17,6 +17,11 @@ TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>
 // The terms of a product of two reals of one type: folded, and in float for half types.
 TensorView* defineProducts(std::vector<Operand> factors, const std::vector<Expr>& sizes);
 
+// A Scan or a Sort of tensors of one shape, with a result like each.
+std::vector<TensorView*> defineAlongAxis(Operation operation, const std::vector<TensorView*>& tuple,
+                                         int64_t axis);
+// Each element's position along one axis of `x`, folded; as int32 where that holds them all.
+TensorView* positionsAlong(TensorView* x, int64_t axis, const char* operation);
 // `x` itself if it has that type already, or is null.
 TensorView* inType(DataType dtype, TensorView* x);
 // Whether each element is not zero.

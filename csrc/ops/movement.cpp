@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ops/define.h"
+#include "ops/pointwise.h"
 
 namespace fusewright {
 namespace {
@@ -61,8 +62,63 @@ Operation lookUpSlices(const char* name, TensorView* x, int64_t axis, TensorView
   return lookUp(name, x, gathered, index, sizes, index_map, data_map);
 }
 
+Operation lookUpElements(const char* name, TensorView* x, int64_t axis, TensorView* index) {
+  const std::string what = about(name, x);
+  const size_t gathered = wrapAxis(axis, x->rank(), what);
+  FW_CHECK(nonNull(index, name)->rank() == x->rank(), what, ": the index must have rank ",
+           x->rank(), ", but has rank ", index->rank());
+  for (int64_t other = 0; other < x->rank(); ++other) {
+    if (other == static_cast<int64_t>(gathered)) continue;
+    x->fusion()->requireAtMost(index->size(other), x->size(other),
+                               str(what, ": the index must not be longer on axis ", other));
+  }
+  const AccessMap identity = AccessMap::identity(x->rank());
+  return lookUp(name, x, gathered, index, index->sizes(), identity, identity);
+}
+
 TensorView* defineLike(TensorView* x, Operation operation) {
   return x->fusion()->define(std::move(operation), {x->dtype()})->outputs[0];
+}
+
+// Writes where the gather `operation` would read.
+TensorView* defineScatter(Operation operation, TensorView* values, const ScatterOptions& options) {
+  TensorView*& index = operation.operands[0].tensor;
+  TensorView*& x = operation.operands[1].tensor;
+  const std::string what = about(operation.name.c_str(), x);
+  FW_CHECK(nonNull(values, operation.name.c_str())->dtype() == x->dtype(), what,
+           ": the values must be ", x->dtype(), ", but are ", values->dtype(), "; cast them first");
+  const Axes& root = operation.domain.root();
+  FW_CHECK(values->rank() == std::ssize(root), what, ": the values must have rank ", root.size(),
+           ", but have rank ", values->rank());
+  for (int64_t i = 0; i < values->rank(); ++i) {
+    x->fusion()->requireEqual(root[i]->extent(), values->size(i),
+                              str(what, ": axis ", i, " of the values must fit it and the index"));
+  }
+  if (options.combiner) {
+    FW_CHECK(sizeOf(x->dtype()) > 1, what, ": there is no atomic ", opcodeOf(*options.combiner),
+             " for ", x->dtype(), "; cast it to a wider type");
+    opcodeOf(operation.combiner = *options.combiner);  // which refuses the others
+    operation.combines = true;
+  }
+  if (options.mask != nullptr) {
+    TensorView* masked = where(options.mask, inType(DataType::Int64, index), kSkippedIndex);
+    FW_CHECK(masked->sizes() == index->sizes(), what, ": the mask must be like the index");
+    index = masked;
+    operation.role = Operation::Role::Masked;
+  }
+  // The copy goes ahead of the values, so that their kernel can scatter them.
+  if (!memoryOwnerOf(x)->isFusionInput()) {
+    const Operation* place = x->isGiven() ? nullptr : x->fusion()->after(x->definition());
+    x = x->fusion()->define(copyOf(x), {x->dtype()}, place)->outputs[0];
+  }
+  // All of an operand must be read before any of `x` is written.
+  if (index == x) index = set(x);
+  TensorView* destination = x;
+  operation.operands.push_back(whole(values == x ? set(x) : values));
+  operation.kind = Operation::Kind::Scatter;
+  operation.overwrites = 1;
+  operation.domain.setResultSizes(destination->sizes());
+  return defineLike(destination, std::move(operation))->setMemoryType(MemoryType::Global);
 }
 
 }  // namespace
@@ -316,18 +372,41 @@ TensorView* cat(const std::vector<TensorView*>& pieces, int64_t axis) {
   return whole;
 }
 
+TensorView* padByEdges(TensorView* x, int64_t axis, int64_t before, int64_t after, bool reflects) {
+  const std::string what = about("padByEdges", x);
+  const size_t along = wrapAxis(axis, x->rank(), what);
+  FW_CHECK(before >= 0 && after >= 0, what, ": the widths must not be negative, but are ", before,
+           " and ", after);
+  const Expr last = x->size(axis) - 1;
+  x->fusion()->requireAtMost(reflects ? std::max(before, after) : 0, last,
+                             what + ": the axis is too short for these widths");
+  std::vector<Expr> sizes = x->sizes();
+  std::vector<Expr> coordinates = AccessMap::identity(sizes.size()).coordinates;
+  const Expr shifted = coordinates[along] - before;
+  const Expr from_start = maxOf(shifted, reflects ? -shifted : Expr(0));
+  coordinates[along] = minOf(from_start, reflects ? 2 * last - from_start : last);
+  sizes[along] = before + sizes[along] + after;
+  return view("padByEdges", x, sizes, std::move(coordinates));
+}
+
+TensorView* unfold(TensorView* x, int64_t axis, int64_t size, int64_t step, int64_t dilation) {
+  const std::string what = about("unfold", x);
+  const size_t along = wrapAxis(axis, x->rank(), what);
+  FW_CHECK(size > 0 && step > 0 && dilation > 0, what,
+           ": the size, the step and the dilation must be positive, but are ", size, ", ", step,
+           " and ", dilation);
+  const Expr reach = Expr(size - 1) * dilation + 1;
+  x->fusion()->requireAtMost(reach, x->size(axis), what + ": a window must fit the axis");
+  std::vector<Expr> sizes = x->sizes();
+  std::vector<Expr> coordinates = AccessMap::identity(sizes.size()).coordinates;
+  coordinates[along] = coordinate(along) * step + coordinate(sizes.size()) * dilation;
+  sizes[along] = floorDiv(sizes[along] - reach, step) + 1;
+  sizes.emplace_back(size);
+  return view("unfold", x, sizes, std::move(coordinates));
+}
+
 TensorView* gather(TensorView* x, int64_t axis, TensorView* index) {
-  const std::string what = about("gather", x);
-  const size_t gathered = wrapAxis(axis, x->rank(), what);
-  FW_CHECK(nonNull(index, "gather")->rank() == x->rank(), what, ": the index must have rank ",
-           x->rank(), ", but has rank ", index->rank());
-  for (int64_t other = 0; other < x->rank(); ++other) {
-    if (other == static_cast<int64_t>(gathered)) continue;
-    x->fusion()->requireAtMost(index->size(other), x->size(other),
-                               str(what, ": the index must not be longer on axis ", other));
-  }
-  const AccessMap identity = AccessMap::identity(x->rank());
-  return defineLike(x, lookUp("gather", x, gathered, index, index->sizes(), identity, identity));
+  return defineLike(x, lookUpElements("gather", x, axis, index));
 }
 
 TensorView* indexSelect(TensorView* x, int64_t axis, TensorView* index) {
@@ -338,29 +417,22 @@ TensorView* embedding(TensorView* weight, TensorView* index) {
   return indexSelect(weight, 0, index);
 }
 
+TensorView* scatter(TensorView* x, int64_t axis, TensorView* index, TensorView* values,
+                    const ScatterOptions& options) {
+  return defineScatter(lookUpElements("scatter", x, axis, index), values, options);
+}
+
+TensorView* indexScatter(TensorView* x, int64_t axis, TensorView* index, TensorView* values,
+                         const ScatterOptions& options) {
+  return defineScatter(lookUpSlices("indexScatter", x, axis, index), values, options);
+}
+
 TensorView* indexCopy(TensorView* x, int64_t axis, TensorView* index, TensorView* values) {
-  const std::string what = about("indexCopy", x);
-  FW_CHECK(memoryOwnerOf(x)->isFusionInput(), what,
-           ": it writes in place, so it takes an input of the fusion or the new value of one");
-  FW_CHECK(nonNull(values, "indexCopy")->dtype() == x->dtype(), what, ": the values must be ",
-           x->dtype(), ", but are ", values->dtype(), "; cast them first");
-  // All of an operand must be read before any of `x` is written.
-  const auto apart = [&](TensorView* operand) {
-    return operand == x ? defineLike(x, copyOf(x)) : operand;
-  };
-  Operation scatter = lookUpSlices("indexCopy", x, axis, apart(index));
-  const Axes& root = scatter.domain.root();
-  FW_CHECK(values->rank() == std::ssize(root), what, ": the values must have rank ", root.size(),
-           ", but have rank ", values->rank());
-  for (int64_t i = 0; i < values->rank(); ++i) {
-    x->fusion()->requireEqual(root[i]->extent(), values->size(i),
-                              str(what, ": axis ", i, " of the values must fit it and the index"));
-  }
-  scatter.kind = Operation::Kind::Scatter;
-  scatter.operands.push_back(whole(apart(values)));
-  scatter.overwrites = 1;
-  scatter.domain.setResultSizes(x->sizes());
-  return defineLike(x, std::move(scatter))->setMemoryType(MemoryType::Global);
+  return defineScatter(lookUpSlices("indexCopy", x, axis, index), values, {});
+}
+
+TensorView* indexAdd(TensorView* x, int64_t axis, TensorView* index, TensorView* values) {
+  return defineScatter(lookUpSlices("indexAdd", x, axis, index), values, {Combiner::Sum});
 }
 
 }  // namespace fusewright

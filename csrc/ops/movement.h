@@ -26,6 +26,15 @@ TensorView* flip(TensorView* x, const std::vector<int64_t>& axes);
 TensorView* asStrided(TensorView* x, const std::vector<Expr>& sizes,
                       const std::vector<Expr>& strides, const Expr& offset = 0);
 
+// Longer along one axis, by copies of the element at each end or, with `reflects`, by the mirror
+// image of those next to it. Neither width may be negative, nor reach past the mirror's other end.
+TensorView* padByEdges(TensorView* x, int64_t axis, int64_t before, int64_t after,
+                       bool reflects = false);
+// Windows of `size` elements, `dilation` apart, that start every `step` along an axis. That axis
+// counts the windows, and a new last one runs through each.
+TensorView* unfold(TensorView* x, int64_t axis, int64_t size, int64_t step = 1,
+                   int64_t dilation = 1);
+
 // As Python's start:stop:step. Constant bounds count from the end if negative, and are clamped to
 // a constant extent. Against a symbolic extent, bounds must lie within it.
 struct Slice {
@@ -47,11 +56,25 @@ TensorView* gather(TensorView* x, int64_t axis, TensorView* index);
 TensorView* indexSelect(TensorView* x, int64_t axis, TensorView* index);
 TensorView* embedding(TensorView* weight, TensorView* index);
 
-// x[index[i], j] = values[i, j], for axis 0: it writes where indexSelect reads, in place, whether
-// or not its result is used. `x` is an input or the new value of one, and nothing that is defined
-// later may read it; the result is its new value, with the loops of `values`. Where an index
-// repeats, each element gets any one of its values. A bad index makes the run throw, and is never
-// followed.
+// Scatters give the new value of `x`, with the loops of `values`. If `x` is an input or the new
+// value of one, they write it in place, whether or not the result is used, and nothing that is
+// defined later may read it. Any other `x` stays as it is. A bad index makes the run throw, and is
+// never followed.
+struct ScatterOptions {
+  // Sum, Product, Max or Min: how each value is folded into its element, atomically and in no fixed
+  // order. Without one, an element whose index repeats gets any one of its values.
+  std::optional<Combiner> combiner = std::nullopt;
+  // Bools like the index. Where they are false, nothing is written and any index is right.
+  TensorView* mask = nullptr;
+};
+// x[index[i, j], j] = values[i, j], for axis 0: it writes where gather reads.
+TensorView* scatter(TensorView* x, int64_t axis, TensorView* index, TensorView* values,
+                    const ScatterOptions& options = {});
+// x[index[i], j] = values[i, j], for axis 0: it writes where indexSelect reads.
+TensorView* indexScatter(TensorView* x, int64_t axis, TensorView* index, TensorView* values,
+                         const ScatterOptions& options = {});
+// indexScatter with no combiner, and with a sum.
 TensorView* indexCopy(TensorView* x, int64_t axis, TensorView* index, TensorView* values);
+TensorView* indexAdd(TensorView* x, int64_t axis, TensorView* index, TensorView* values);
 
 }  // namespace fusewright

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "base/error.h"
 #include "ops/define.h"
@@ -40,6 +41,11 @@ DataType operandType(Opcode opcode, const std::vector<Val>& operands) {
   FW_CHECK((typing != Typing::Numeric || type != DataType::Bool) &&
                (typing != Typing::Bits || !isFloating(type)),
            opcode, " is not defined for ", type, "; cast the operands first");
+  FW_CHECK(typing != Typing::Bitcast ||
+               (sizeOf(type) >= 4 && isFloating(type) == (opcode == Opcode::ToBits)),
+           opcode, " is not defined for ", type, "; cast the operand first");
+  FW_CHECK(opcode != Opcode::Nextafter || !isNarrowReal(type), opcode, " is not defined for ", type,
+           ", which is computed as float");
   if (typing != Typing::Real || isFloating(type)) return type;
   return DataType::Float;
 }
@@ -73,6 +79,7 @@ std::vector<Expr> broadcastShape(Opcode opcode, const std::vector<Val>& operands
 }
 
 double largestFinite(DataType type) {
+  if (type == DataType::Float8_e4m3fn) return 448;  // the number after it stands for NaN
   const TypeTraits& real = traitsOf(isFloating(type) ? type : DataType::Double);
   return std::ldexp(2 - std::ldexp(1.0, 1 - real.significand_bits), real.largest_exponent);
 }
@@ -111,7 +118,7 @@ TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands) {
     Operand& added =
         operation.operands.emplace_back(Operand{operand.tensor(), {}, operand.scalar()});
     // A comparison is made in the operands' own type: half(0.1) == 0.1.
-    if (is_predicate && isHalfType(type) && added.tensor == nullptr) {
+    if (is_predicate && isNarrowReal(type) && added.tensor == nullptr) {
       if (const Number* number = added.scalar.asNumber()) {
         added.scalar = castNumber(*number, type);
       } else {
@@ -119,7 +126,7 @@ TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands) {
       }
     }
     if (added.tensor == nullptr) continue;
-    if (is_predicate && isHalfType(type)) added.tensor = inType(type, added.tensor);
+    if (is_predicate && isNarrowReal(type)) added.tensor = inType(type, added.tensor);
     const size_t skipped = sizes.size() - added.tensor->rank();
     for (size_t axis = skipped; axis < sizes.size(); ++axis) {
       const bool stretched =
@@ -127,7 +134,7 @@ TensorView* pointwise(Opcode opcode, const std::vector<Val>& operands) {
       added.map.coordinates.push_back(stretched ? 0 : coordinate(axis));
     }
   }
-  return fusion->define(std::move(operation), {is_predicate ? DataType::Bool : type})->outputs[0];
+  return fusion->define(std::move(operation), {resultType(opcode, type)})->outputs[0];
 }
 
 TensorView* set(TensorView* x) {
@@ -201,6 +208,25 @@ TensorView* logit(TensorView* x) {
   const DataType type = operandType(Opcode::Log, {x});
   TensorView* wide = inType(computeType(type), x);
   return inType(type, log(div(wide, sub(1, wide))));
+}
+
+TensorView* sinc(TensorView* x) {
+  const DataType type = operandType(Opcode::Sin, {x});
+  TensorView* angle = mul(inType(computeType(type), x), std::numbers::pi);
+  return inType(type, where(eq(angle, 0), 1, div(sin(angle), angle)));
+}
+
+TensorView* lcm(TensorView* a, TensorView* b) { return abs(mul(truncDivide(a, gcd(a, b)), b)); }
+
+TensorView* ldexp(TensorView* x, TensorView* exponent) {
+  return isFloating(nonNull(exponent, "ldexp")->dtype()) ? mul(x, exp2(exponent))
+                                                         : scalbn(x, exponent);
+}
+
+FrexpResult frexp(TensorView* x) {
+  TensorView* wide = inType(realComputeType(x, "frexp"), x);
+  TensorView* exponent = where(bitwiseAnd(isfinite(wide), ne(wide, 0)), add(logb(wide), 1), 0);
+  return {inType(x->dtype(), scalbn(wide, neg(exponent))), castOp(DataType::Int32, exponent)};
 }
 
 TensorView* logicalNot(TensorView* x) { return bitwiseNot(asBool(x, "logicalNot")); }

@@ -67,6 +67,16 @@ TensorView* logaddexp(TensorView* a, TensorView* b);
 TensorView* xlogy(TensorView* a, TensorView* b);
 // The inverse of sigmoid.
 TensorView* logit(TensorView* x);
+// sin(pi x) / (pi x)
+TensorView* sinc(TensorView* x);
+TensorView* lcm(TensorView* a, TensorView* b);
+// x * 2^exponent
+TensorView* ldexp(TensorView* x, TensorView* exponent);
+struct FrexpResult {
+  TensorView* mantissa;  // of a magnitude in [0.5, 1), unless x is zero or not finite
+  TensorView* exponent;  // int32
+};
+FrexpResult frexp(TensorView* x);
 TensorView* logicalNot(TensorView* x);
 TensorView* logicalAnd(TensorView* a, TensorView* b);
 TensorView* logicalOr(TensorView* a, TensorView* b);

@@ -27,7 +27,8 @@ void checkArena(const ExecutionPlan& plan, const std::vector<const Tensor*>& lay
     for (const ExecutionPlan::Whole& whole : step.begins) made.push_back(whole.slot);
     for (const size_t slot : made) {
       const std::optional<int64_t>& offset = plan.offsets[slot];
-      if (!offset) continue;
+      // A scatter writes a slot that is live already.
+      if (!offset || (live.contains(*offset) && live.at(*offset) == slot)) continue;
       const auto above = live.lower_bound(*offset);
       const int64_t room = (above == live.end() ? plan.arena.bytes : above->first) - *offset;
       FW_ASSERT(layouts[slot]->spanBytes() <= room, "slot ", slot, " has no room in the arena");

@@ -31,7 +31,7 @@ double smallestStep(DataType type) {
 bool isExact(const TensorView* tensor) {
   const Operation& operation = *tensor->definition();
   if (operation.kind == Operation::Kind::Input || operation.kind == Operation::Kind::Gather ||
-      operation.scatters() || operation.boundsRecurrence()) {
+      (operation.scatters() && !operation.combines) || operation.boundsRecurrence()) {
     return true;
   }
   return operation.kind == Operation::Kind::Move &&
@@ -44,9 +44,12 @@ bool isExact(const TensorView* tensor) {
 }
 
 double reducedLength(const Operation& operation, const Bindings& bindings) {
+  const Axes& root = operation.domain.root();
+  if (operation.kind == Operation::Kind::Scan)
+    return static_cast<double>(evaluate(root[operation.along]->extent(), bindings));
   if (operation.kind != Operation::Kind::Reduce) return 0;
   double length = 1;
-  for (const IterDomain* axis : operation.domain.root()) {
+  for (const IterDomain* axis : root) {
     if (axis->isReduction()) length *= static_cast<double>(evaluate(axis->extent(), bindings));
   }
   return length;
@@ -72,7 +75,8 @@ double noiseOf(const TensorView* output, const Bindings& bindings) {
       roundings += 1;
       longest_reduction =
           std::max(longest_reduction, reducedLength(*tensor->definition(), bindings));
-      if (isHalfType(tensor->dtype()) && !is_result) {
+      // A scatter rounds each time that it combines.
+      if (isNarrowReal(tensor->dtype()) && (!is_result || tensor->definition()->combines)) {
         half_unit = std::max(half_unit, roundoff(tensor->dtype()));
         half_roundings += 1;
       }

@@ -46,7 +46,8 @@ class Loops {
     return tensor_->axis(position);
   }
 
-  void arrange(std::initializer_list<std::pair<IterDomain*, ParallelType>> loops) {
+  using Bound = std::vector<std::pair<IterDomain*, ParallelType>>;
+  void arrange(const Bound& loops) {
     std::unordered_map<int64_t, int64_t> old_to_new;
     for (const auto& [axis, type] : loops) {
       if (axis == nullptr) continue;

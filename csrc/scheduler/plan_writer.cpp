@@ -218,9 +218,9 @@ class PlanWriter {
       if (const TensorView* old = overwrittenBy(store.tensor)) {
         FW_ASSERT(!last_reader_.contains(old) || std::less<>{}(last_reader_.at(old), &planned),
                   old->name(), " is read too late");
-        contents_[slots_.at(old)].is_overwritten = true;
+        contents_[slots_.at(old)].is_overwritten = memoryOwnerOf(old)->isFusionInput();
       }
-      if (!updates_.contains(store.tensor)) continue;
+      if (!updates_.contains(store.tensor) || store.length) continue;
       const TensorView* input = updates_.at(store.tensor);
       const auto is_same_element = [&](const Stage::Node& node) {
         return node.source == input && node.address == store.address() && node.operands.empty() &&
@@ -297,7 +297,11 @@ class PlanWriter {
     const KernelGraph& graph = *lowered.candidate.graph;
     ExecutionPlan::Step& step = newStep({lowered.kernel, lowered.candidate.name}, lowered.inputs);
     for (const TensorView* result : graph.results()) {
-      step.outputs.push_back(newSlot(result));
+      // A scatter into a tensor of the plan's own keeps that tensor's slot, and so its memory.
+      const TensorView* owner = overwrittenBy(result) != nullptr ? memoryOwnerOf(result) : nullptr;
+      step.outputs.push_back(owner != nullptr && !owner->isFusionInput()
+                                 ? slots_[result] = slots_.at(owner)
+                                 : newSlot(result));
       if (const BoundFusion::Part* part = bound_.partOf(result)) placeLastOutput(step, *part);
     }
 

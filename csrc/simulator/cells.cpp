@@ -20,6 +20,15 @@ struct Real16 {
   uint16_t bits;
 };
 
+template <DataType kType>
+struct Real8 {
+  Real8() = default;
+  template <class T>
+  explicit Real8(T value) : bits(floatToFloat8(static_cast<float>(value), kType)) {}
+  explicit operator double() const { return float8ToFloat(bits, kType); }
+  uint8_t bits;
+};
+
 template <class Visit>
 auto withType(DataType type, Visit visit) {
   switch (type) {
@@ -33,6 +42,9 @@ auto withType(DataType type, Visit visit) {
     case DataType::BFloat16: return visit(Real16<floatToBFloat16, bfloat16ToFloat>{});
     case DataType::Float: return visit(float{});
     case DataType::Double: return visit(double{});
+    case DataType::Float8_e4m3fn: return visit(Real8<DataType::Float8_e4m3fn>{});
+    case DataType::Float8_e5m2: return visit(Real8<DataType::Float8_e5m2>{});
+    case DataType::Float8_e8m0fnu: return visit(Real8<DataType::Float8_e8m0fnu>{});
   }
   FW_BUG("unknown data type");
 }
@@ -70,7 +82,31 @@ using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::
     std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp, std::exp2, std::expm1,
     std::fabs, std::floor, std::fma, std::fmod, std::hypot, std::isinf, std::lgamma, std::log,
     std::log10, std::log1p, std::log2, std::pow, std::rint, std::signbit, std::sin, std::sinh,
-    std::sqrt, std::tan, std::tanh, std::trunc;
+    std::sqrt, std::tan, std::tanh, std::trunc, std::nextafter, std::logb, std::scalbn, std::fmax,
+    std::fmin, std::memcpy;
+
+// CUDA has these two, and C++ does not. This one halves an interval.
+template <class T>
+T erfinv(T a) {
+  constexpr int kHalvings = 64;
+  const double target = fabs(a);
+  if (!(target < 1)) return target == 1 ? a * INFINITY : NAN;
+  double low = target / 2;
+  double high = 6 * target;
+  for (int i = 0; i < kHalvings; ++i) {
+    const double middle = (low + high) / 2;
+    ((target < 0.5 ? erf(middle) < target : erfc(middle) > 1 - target) ? low : high) = middle;
+  }
+  return static_cast<T>(copysign(high, a));
+}
+
+template <class T>
+T cyl_bessel_i0(T a) {  // NOLINT(readability-identifier-naming): CUDA's name
+  double sum = 1;
+  double term = 1;
+  for (int k = 1; term > sum * 1e-18; ++k) sum += term *= 0.25 * a * a / k / k;
+  return static_cast<T>(sum);
+}
 
 template <Opcode>
 struct Traits;
@@ -84,11 +120,17 @@ struct Traits;
 
 template <Opcode kOpcode, class T>
 using First = std::conditional_t<Traits<kOpcode>::kTyping == Typing::Select, bool, T>;
+template <class T>
+using SameBits =
+    std::conditional_t<std::is_integral_v<T>, std::conditional_t<sizeof(T) == 8, double, float>,
+                       std::conditional_t<sizeof(T) == 8, int64_t, int32_t>>;
 template <Opcode kOpcode, class T>
-using Result = std::conditional_t<Traits<kOpcode>::kTyping == Typing::Predicate, bool, T>;
+using Result = std::conditional_t<
+    Traits<kOpcode>::kTyping == Typing::Predicate, bool,
+    std::conditional_t<Traits<kOpcode>::kTyping == Typing::Bitcast, SameBits<T>, T>>;
 
 #define FW_BODY(Op, Kind, ...)                                                                    \
-  template <Kind T>                                                                               \
+  template <Kind T, class R = Result<Opcode::Op, T>>                                              \
   Result<Opcode::Op, T> body(Traits<Opcode::Op> /*tag*/, [[maybe_unused]] First<Opcode::Op, T> a, \
                              [[maybe_unused]] T b, [[maybe_unused]] T c) {                        \
     __VA_ARGS__                                                                                   \

@@ -183,7 +183,8 @@ class Compiler {
     const auto site = static_cast<SiteId>(program_.sites.size());
     const auto* assign = stmt_->as<kir::Assign>();
     const bool scatters = writes && assign != nullptr && !kir::storeGuardOf(*assign).empty();
-    program_.sites.push_back({stmt_, access.buffer, writes, scatters});
+    program_.sites.push_back({stmt_, access.buffer, writes, scatters,
+                              scatters ? kir::combinerOf(*assign) : std::nullopt});
     Transfer step{site, value, compileIndex(access.index).slot, mask.slot, element, access.width};
     if (access.block) step.block = compileIndex(*access.block).slot;
     const auto* product = stmt_->as<kir::Mma>();
@@ -264,7 +265,7 @@ class Compiler {
       compileValues({lookup.value}, 0, elements[0]);
       const Slot checked = temporary();
       emit(CheckIndex{checked, elements[0].at(lookup.value.get()), compileIndex(lookup.extent).slot,
-                      narrow(mask_, lookup.guard).slot, lookup.fault});
+                      narrow(mask_, lookup.guard).slot, lookup.fault, lookup.skipped});
       bind(lookup.symbol, checked);
     }
     for (int element = 0; element < std::ssize(elements); ++element) {
@@ -287,7 +288,8 @@ class Compiler {
     FW_ASSERT(shuffle.source.width == 1 && shuffle.target.width == 1);
     const Slot source = load(shuffle.source, 0, mask_);
     const Slot received = temporary();
-    emit(Exchange{stmt_, received, source, mask_.slot, shuffle.lane_mask});
+    emit(Exchange{stmt_, received, source, mask_.slot, shuffle.lane_mask,
+                  shuffle.lane ? std::optional(compileIndex(*shuffle.lane).slot) : std::nullopt});
     transfer(shuffle.target, 0, received, mask_, true);
   }
 

@@ -25,6 +25,7 @@ struct Site {
   kir::BufferId buffer = 0;
   bool writes = false;
   bool scatters = false;
+  std::optional<Opcode> combines = std::nullopt;  // see kir::Lookup
 };
 using SiteId = uint32_t;
 inline constexpr SiteId kNoSite = 0;
@@ -54,6 +55,7 @@ struct Transfer {
 struct CheckIndex {
   Slot out, index, extent, mask;
   size_t fault;
+  std::optional<int64_t> skipped;
 };
 
 // Sets `out`, one cell, to the value in [0, most] that all threads must have in `source`.

@@ -101,6 +101,12 @@ bool needsItsOwnPrecision(Opcode opcode) {
          opcode == Opcode::Sub || opcode == Opcode::Mul || opcode == Opcode::Div;
 }
 
+// For the steps of a long fold: in doubles, unless a rounding could change its result by a step.
+sim::RowFunction wideFunction(Opcode opcode, DataType type) {
+  const bool widens = isFloating(type) && info(opcode).continuity == Continuity::Smooth;
+  return sim::opcodeFunction(opcode, widens ? DataType::Double : type);
+}
+
 // Whether `a` comes strictly before `b` in a search for the highest or lowest. NaN comes first.
 bool beats(Cell a, Cell b, bool is_real, bool highest) {
   if (!is_real) return highest ? a > b : a < b;
@@ -299,33 +305,109 @@ class Evaluator {
     return result;
   }
 
-  void bindIndices(const Operation& operation, Points& points) const {
+  // Gives the points that a mask does not leave out.
+  Column bindIndices(const Operation& operation, Points& points) const {
     Column indices = read(operation.operands[0], points, Column(points.count(), 1));
     const int64_t extent = valueOf(operation.gather_extent);
-    for (int64_t index : indices) {
-      FW_CHECK(index >= 0 && index < extent, operation.name, " got the index ", index,
-               ", which is out of range for an axis of extent ", extent);
+    Column wanted;
+    for (int64_t& index : indices) {
+      wanted.push_back(operation.role == Operation::Role::Masked && index == kSkippedIndex ? 0 : 1);
+      index *= wanted.back();
+      FW_CHECK(wanted.back() == 0 || (index >= 0 && index < extent), operation.name,
+               " got the index ", index, ", which is out of range for an axis of extent ", extent);
     }
     points.bind(gatheredIndex(), std::move(indices));
+    return wanted;
   }
 
   Column gather(const Operation& operation, Points& points) const {
-    bindIndices(operation, points);
-    return read(operation.operands[1], points, Column(points.count(), 1));
+    return read(operation.operands[1], points, bindIndices(operation, points));
   }
 
-  // Where an index repeats, the last value stays.
+  // Where an index repeats and values do not combine, the last one stays.
   void scatter(const Operation& operation) {
     const Operand& destination = operation.operands[1];
     Column result = values_[destination.tensor->id()];
     forEachRun(extentsOf(operation.domain.root()), [&](Points& points) {
-      bindIndices(operation, points);
-      const Column everywhere(points.count(), 1);
-      const Column positions = positionsOf(destination, points, everywhere);
-      const Column values = read(operation.operands[2], points, everywhere);
-      for (size_t i = 0; i < values.size(); ++i) result[positions[i]] = values[i];
+      const Column wanted = bindIndices(operation, points);
+      const Column positions = positionsOf(destination, points, wanted);
+      const Column values = read(operation.operands[2], points, wanted);
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (wanted[i] == 0) continue;
+        Cell& element = result[positions[i]];
+        if (operation.combines) {
+          wideFunction(opcodeOf(operation.combiner), destination.tensor->dtype())(
+              &element, 1, {&element}, {&values[i]}, {});
+        } else {
+          element = values[i];
+        }
+      }
     });
     values_[operation.outputs[0]->id()] = std::move(result);
+  }
+
+  // Lets `visit` turn each row of a scan's or a sort's operands, as tuples, into its results.
+  template <class Visit>
+  void forEachRow(const Operation& operation, Visit visit) {
+    const Shape extents = extentsOf(operation.domain.root());
+    const int64_t length = extents[operation.along];
+    const int64_t step =
+        countOf({extents.begin() + static_cast<ptrdiff_t>(operation.along) + 1, extents.end()});
+    for (size_t i = 0; i < operation.outputs.size(); ++i) {
+      Column& result = values_[operation.outputs[i]->id()] = {};
+      forEachRun(extents, [&](const Points& points) {
+        const Column part = read(operation.operands[i], points, Column(points.count(), 1));
+        result.insert(result.end(), part.begin(), part.end());
+      });
+    }
+    for (int64_t row = 0; row * length < countOf(extents); ++row) {
+      const auto cell = [&](int64_t position, size_t i) -> Cell& {
+        return values_[operation.outputs[i]->id()]
+                      [(row / step * length + position) * step + row % step];
+      };
+      std::vector<Column> tuples(length, Column(operation.outputs.size()));
+      for (int64_t at = 0; at < length; ++at) {
+        for (size_t i = 0; i < tuples[at].size(); ++i) tuples[at][i] = cell(at, i);
+      }
+      visit(tuples);
+      for (int64_t at = 0; at < length; ++at) {
+        for (size_t i = 0; i < tuples[at].size(); ++i) cell(at, i) = tuples[at][i];
+      }
+    }
+  }
+
+  void scan(const Operation& operation) {
+    using Typed = std::pair<Cell, DataType>;
+    const auto typed = [&](const Column& tuple) {
+      std::vector<Typed> values;
+      for (const Cell cell : tuple)
+        values.emplace_back(cell, operation.outputs[values.size()]->dtype());
+      return values;
+    };
+    const auto compute = [](const Merge::Step& step, std::vector<Typed> in) -> Typed {
+      if (in.empty()) return {sim::cellOf(step.constant, step.dtype), step.dtype};
+      const DataType type = in.back().second;
+      in.resize(3);
+      Cell result = 0;
+      (step.opcode ? wideFunction(*step.opcode, type) : sim::castFunction(type, step.dtype))(
+          &result, 1, {&in[0].first}, {&in[1].first}, {&in[2].first});
+      return {result, step.dtype};
+    };
+    forEachRow(operation, [&](std::vector<Column>& row) {
+      for (size_t at = 1; at < row.size(); ++at) {
+        std::ranges::transform(operation.merge->apply(typed(row[at - 1]), typed(row[at]), compute),
+                               row[at].begin(), &Typed::first);
+      }
+    });
+  }
+
+  void sortRows(const Operation& operation) {
+    forEachRow(operation, [&](std::vector<Column>& row) {
+      std::ranges::sort(row);
+      for (size_t at = operation.leading; operation.leading > 0 && at < row.size(); ++at) {
+        for (size_t i = 0; i < row[at].size(); ++i) row[at][i] = toInt64(operation.identity(i));
+      }
+    });
   }
 
   // The row-major position of the result that a point of a reduction's root space goes to.
@@ -379,9 +461,7 @@ class Evaluator {
 
   void accumulate(const Operation& operation, Column& totals) const {
     const DataType type = operation.outputs[0]->dtype();
-    const sim::RowFunction function =
-        sim::opcodeFunction(operation.combiner == Combiner::Sum ? Opcode::Add : Opcode::Mul,
-                            isFloating(type) ? DataType::Double : type);
+    const sim::RowFunction function = wideFunction(opcodeOf(operation.combiner), type);
     forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
       function(&totals[at], 1, {&totals[at]}, {tuple.data()}, {});
     });
@@ -483,10 +563,15 @@ class Evaluator {
 
   void compute(const Operation& operation) {
     if (operation.kind == Operation::Kind::Input) return;
-    if (operation.scatters()) return scatter(operation);
-    operation.kind == Operation::Kind::Reduce ? reduce(operation) : map(operation);
+    switch (operation.kind) {
+      case Operation::Kind::Scatter: scatter(operation); break;
+      case Operation::Kind::Scan: scan(operation); break;
+      case Operation::Kind::Sort: sortRows(operation); break;
+      case Operation::Kind::Reduce: reduce(operation); break;
+      default: map(operation);
+    }
     for (const TensorView* output : operation.outputs) {
-      if (!isHalfType(output->dtype())) continue;
+      if (!isNarrowReal(output->dtype())) continue;
       convert(values_[output->id()], DataType::Double, DataType::Float);
       convert(values_[output->id()], DataType::Float, output->dtype());
     }

@@ -135,7 +135,16 @@ class Block {
         buffer.memory == MemoryType::Global ? launch_.global : owner.on_chip_;
     access(launch_, memories[launch_.placements[site.buffer].memory], step, id_, row(step.index),
            mask, *cells(step.signal), addresses_);
-    if (site.writes) {
+    if (site.combines) {
+      const RowFunction fold = opcodeFunction(*site.combines, computeType(buffer.dtype));
+      for (size_t thread = 0; thread < threads_; ++thread) {
+        Cell element = 0;
+        const Cell value = row(step.value)[thread];
+        loadRow(&element, 1, buffer.dtype, &addresses_[thread]);
+        fold(&element, 1, {&element}, {&value}, {});
+        storeRow({&element}, 1, buffer.dtype, &addresses_[thread]);
+      }
+    } else if (site.writes) {
       storeRow(row(step.value), threads_, buffer.dtype, addresses_.data());
     } else {
       loadRow(cells(step.value), threads_, buffer.dtype, addresses_.data());
@@ -147,7 +156,8 @@ class Block {
       const int64_t index = row(step.index)[thread];
       const int64_t extent = row(step.extent)[thread];
       const bool in_range = index >= 0 && index < extent;
-      FW_CHECK(in_range || row(step.mask)[thread] == 0, launch_.kernel.faults.at(step.fault));
+      FW_CHECK(in_range || row(step.mask)[thread] == 0 || index == step.skipped,
+               launch_.kernel.faults.at(step.fault));
       cells(step.out)[thread] = in_range ? index : extent;
     }
   }

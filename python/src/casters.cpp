@@ -6,8 +6,9 @@ namespace fusewright::python {
 namespace {
 
 // In the order of DataType.
-constexpr std::array kTorchNames = {"bool",  "uint8",   "int8",     "int16",   "int32",
-                                    "int64", "float16", "bfloat16", "float32", "float64"};
+constexpr std::array kTorchNames = {
+    "bool",     "uint8",   "int8",    "int16",         "int32",       "int64",         "float16",
+    "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu"};
 
 template <class T>
 const T* unbox(nb::handle object) {

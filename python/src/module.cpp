@@ -20,6 +20,7 @@ NB_MODULE(_core, m) {
   bindFusion(m);
   bindPointwise(m);
   bindOperations(m);
+  bindScansAndSorts(m);
   bindExternal(m);
   bindComposites(m);
   bindProducts(m);

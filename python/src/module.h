@@ -11,6 +11,7 @@ void bindTensorView(nb::module_& m);
 void bindFusion(nb::module_& m);
 void bindPointwise(nb::module_& m);
 void bindOperations(nb::module_& m);
+void bindScansAndSorts(nb::module_& m);
 void bindExternal(nb::module_& m);
 void bindComposites(nb::module_& m);
 void bindProducts(nb::module_& m);

@@ -59,12 +59,30 @@ void bindMovement(nb::module_& m) {
   m.def("flip", &flip, "x"_a, "axes"_a);
   m.def("as_strided", &asStrided, "x"_a, "sizes"_a, "strides"_a, "offset"_a = 0);
   m.def("slice", &sliceByTuples, "x"_a, "ranges"_a, "A (start, stop, step) for each leading axis.");
+  m.def("unfold", &unfold, "x"_a, "axis"_a, "size"_a, "step"_a = 1, "dilation"_a = 1);
   m.def("pad", &pad, "x"_a, "widths"_a, "value"_a = 0);
+  m.def("pad_by_edges", &padByEdges, "x"_a, "axis"_a, "before"_a, "after"_a, "reflects"_a = false);
   m.def("cat", &cat, "pieces"_a, "axis"_a);
   m.def("gather", &gather, "x"_a, "axis"_a, "index"_a);
   m.def("index_select", &indexSelect, "x"_a, "axis"_a, "index"_a);
   m.def("index_copy", &indexCopy, "x"_a, "axis"_a, "index"_a, "values"_a,
-        "Writes into the input `x` in place, and gives its new value.");
+        "Gives the new value of `x`. An input is written in place.");
+  m.def("index_add", &indexAdd, "x"_a, "axis"_a, "index"_a, "values"_a);
+  nb::enum_<Combiner>(m, "Combiner")
+      .value("Sum", Combiner::Sum)
+      .value("Product", Combiner::Product)
+      .value("Max", Combiner::Max)
+      .value("Min", Combiner::Min);
+  for (const auto& [name, function] :
+       {std::pair("scatter", &scatter), std::pair("index_scatter", &indexScatter)}) {
+    m.def(
+        name,
+        [define = function](TensorView* x, int64_t axis, TensorView* index, TensorView* values,
+                            std::optional<Combiner> combiner, std::optional<TensorView*> mask) {
+          return define(x, axis, index, values, {combiner, mask.value_or(nullptr)});
+        },
+        "x"_a, "axis"_a, "index"_a, "values"_a, "combiner"_a = nb::none(), "mask"_a = nb::none());
+  }
   m.def("embedding", &embedding, "weight"_a, "index"_a);
 }
 

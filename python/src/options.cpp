@@ -16,6 +16,9 @@ void bindEnumerations(nb::module_& m) {
       .value("BFloat16", DataType::BFloat16)
       .value("Float", DataType::Float)
       .value("Double", DataType::Double)
+      .value("Float8_e4m3fn", DataType::Float8_e4m3fn)
+      .value("Float8_e5m2", DataType::Float8_e5m2)
+      .value("Float8_e8m0fnu", DataType::Float8_e8m0fnu)
       .def(
           "to_torch",
           [](DataType type) -> nb::object {

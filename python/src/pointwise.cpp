@@ -67,6 +67,16 @@ void bindPointwise(nb::module_& m) {
   m.def("logaddexp", &logaddexp, "a"_a, "b"_a);
   m.def("xlogy", &xlogy, "a"_a, "b"_a);
   m.def("logit", &logit, "x"_a);
+  m.def("sinc", &sinc, "x"_a);
+  m.def("lcm", Binary{&lcm}, "a"_a, "b"_a);
+  m.def("ldexp", Binary{&ldexp}, "x"_a, "exponent"_a);
+  m.def(
+      "frexp",
+      [](TensorView* x) {
+        const auto [mantissa, exponent] = frexp(x);
+        return std::tuple(mantissa, exponent);
+      },
+      "x"_a, "The mantissa and the exponent.");
   m.def("logical_not", &logicalNot, "x"_a);
   m.def("logical_and", &logicalAnd, "a"_a, "b"_a);
   m.def("logical_or", &logicalOr, "a"_a, "b"_a);

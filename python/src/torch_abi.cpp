@@ -43,8 +43,14 @@ TorchAbi loadAbi() {
   find(abi.get_device, "aoti_torch_get_device_index");
   abi.cpu = constant("aoti_torch_device_type_cpu");
   abi.cuda = constant("aoti_torch_device_type_cuda");
-  for (size_t type = 0; type < abi.dtypes.size(); ++type)
-    abi.dtypes[type] = constant(str("aoti_torch_dtype_", torchNameOf(static_cast<DataType>(type))));
+  // PyTorch 2.10 has no function for this number. Saved models hold it, so it never changes.
+  constexpr int32_t kFloat8E8M0 = 44;
+  for (const TypeTraits& each : kTypeTraits) {
+    abi.dtypes.at(static_cast<size_t>(each.type)) =
+        each.type == DataType::Float8_e8m0fnu
+            ? kFloat8E8M0
+            : constant(str("aoti_torch_dtype_", torchNameOf(each.type)));
+  }
   library = dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_NOLOAD);
   if (library == nullptr) return abi;
   find(abi.cudnn_attention, "aoti_torch_cuda__scaled_dot_product_cudnn_attention");

@@ -39,7 +39,7 @@ struct TorchAbi {
                          Word*, Word*, Word*);
   int32_t cpu;
   int32_t cuda;
-  std::array<int32_t, static_cast<size_t>(DataType::Double) + 1> dtypes;
+  std::array<int32_t, kTypeTraits.size()> dtypes;
 };
 
 // The first call needs the GIL.

@@ -42,9 +42,8 @@ struct Torch {
     if (api == nullptr) throw nb::python_error();
     FW_CHECK(api->major_version == 1, "this PyTorch speaks DLPack ", api->major_version, ", not 1");
     const nb::object module = nb::module_::import_("torch");
-    for (int type = 0; type <= static_cast<int>(DataType::Double); ++type) {
-      dtypes.emplace_back(module.attr(torchNameOf(static_cast<DataType>(type))));
-    }
+    for (const TypeTraits& each : kTypeTraits)
+      dtypes.emplace_back(module.attr(torchNameOf(each.type)));
     torchAbi();  // while the GIL is held
   }
 };
@@ -88,6 +87,9 @@ std::optional<DataType> typeOf(const nb::dlpack::dtype& dtype) {
   if (is(Int, 8)) return DataType::Int8;
   if (is(UInt, 8)) return DataType::UInt8;
   if (is(Bool, 8)) return DataType::Bool;
+  if (is(Float8_E4M3FN, 8)) return DataType::Float8_e4m3fn;
+  if (is(Float8_E5M2, 8)) return DataType::Float8_e5m2;
+  if (is(Float8_E8M0FNU, 8)) return DataType::Float8_e8m0fnu;
   return std::nullopt;
 }
 

@@ -18,8 +18,9 @@ namespace {
 using namespace kir;
 using enum DataType;
 
-constexpr std::array kAllTypes = {Bool,  UInt8, Int8,     Int16, Int32,
-                                  Int64, Half,  BFloat16, Float, Double};
+constexpr std::array kAllTypes = {Bool,          UInt8,       Int8,          Int16, Int32,
+                                  Int64,         Half,        BFloat16,      Float, Double,
+                                  Float8_e4m3fn, Float8_e5m2, Float8_e8m0fnu};
 constexpr std::array kAllOpcodes = {
 #define FW_OPCODE(Op, ...) Opcode::Op,
 #include "base/opcodes.inc"
@@ -49,6 +50,8 @@ bool isDefined(Opcode opcode, DataType type) {
     case Typing::Numeric: return type != Bool;
     case Typing::Real: return isFloating(type);
     case Typing::Bits: return !isFloating(type);
+    case Typing::Bitcast:
+      return sizeOf(type) >= 4 && isFloating(type) == (opcode == Opcode::ToBits);
     default: return true;
   }
 }
@@ -69,7 +72,8 @@ struct Closeness {
 // Each opcode that the type has, with a block for each position of the operands.
 class OpcodeKernel {
  public:
-  OpcodeKernel(const std::array<std::vector<Number>, 3>& operands, DataType type, bool approximate)
+  OpcodeKernel(const std::array<std::vector<Number>, 3>& operands, DataType type, bool approximate,
+               const std::vector<Opcode>& left_out = {})
       : builder_(1, operands[0].size()) {
     std::vector<Value> all;
     for (const std::vector<Number>& values : operands) {
@@ -77,7 +81,7 @@ class OpcodeKernel {
       all.push_back(builder_.read(builder_.input(values.size(), type), builder_.block));
     }
     for (const Opcode opcode : kAllOpcodes) {
-      if (!isDefined(opcode, type)) continue;
+      if (!isDefined(opcode, type) || std::ranges::count(left_out, opcode) > 0) continue;
       std::vector<Value> taken(all.begin(), all.begin() + info(opcode).arity);
       if (opcode == Opcode::Where) taken[0] = cast(taken[0], Bool);
       const Value result = apply(opcode, taken, approximate);
@@ -124,7 +128,8 @@ void expectLiterals(const literals::OpcodeValues& table, DataType type, bool app
   std::array<std::vector<Number>, 3> operands;
   for (size_t i = 0; i < operands.size(); ++i)
     std::ranges::transform(table.operands.at(i), std::back_inserter(operands.at(i)), number);
-  OpcodeKernel(operands, type, approximate)
+  // One table cannot serve each width for these, so the tests of the operations have their values.
+  OpcodeKernel(operands, type, approximate, {Opcode::ToBits, Opcode::FromBits, Opcode::Nextafter})
       .expect([&](size_t, Opcode opcode,
                   int64_t at) { return number(table.results.at(opcode).at(at)); },
               closeness);

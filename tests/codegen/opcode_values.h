@@ -1,5 +1,6 @@
 // What each opcode gives for a few operands. The values are eager PyTorch's on the CPU, except that
-// an integer divided by zero is 0, and that Philox's follow its published definition.
+// an integer divided by zero is 0, that I0 of infinity is infinite, and that Philox's follow its
+// published definition.
 #pragma once
 
 #include <array>
@@ -84,6 +85,13 @@ inline const OpcodeValues kReals = {
         {Opcode::Erfc, {1.999593047982555, 1, 0.5958830905651777, 2.776649386030569e-26, 0, kNan}},
         {Opcode::Lgamma,
          {-0.05624371649767405, kInf, 0.8630739822706475, 7.534364236758733, kInf, kNan}},
+        {Opcode::Erfinv, {kNan, -0.0, 0.3456171147832066, kNan, kNan, kNan}},
+        {Opcode::I0, {3.289839144050123, 1, 1.035466450128392, 268.1613115151893, kInf, kNan}},
+        {Opcode::Digamma,
+         {1.1031566406452433, kInf, -2.75399904914514, 1.9467574842460869, kInf, kNan}},
+        {Opcode::Zeta, {kNan, kNan, kNan, kInf, kInf, kNan}},
+        {Opcode::Logb, {1, -kInf, -2, 2, kInf, kNan}},
+        {Opcode::Scalbn, {-10, -0.0, 0.375, 1.875, kInf, kNan}},
         {Opcode::Sigmoid,
          {0.07585818002124355, 0.5, 0.5926665999540697, 0.9994472213630764, 1, kNan}},
         {Opcode::ExpFlushed,
@@ -134,6 +142,7 @@ inline const OpcodeValues kSignedIntegers = {
         {Opcode::BitwiseXor, {-7, -5, 127, 0, 103, 10}},
         {Opcode::LeftShift, {0, -28, 0, 0, 800, 1536}},
         {Opcode::RightShift, {0, -2, -1, 0, 12, 0}},
+        {Opcode::Gcd, {1, 1, 1, 0, 1, 3}},
         {Opcode::Philox, {4237343269, 1441838837, 69429455, 2219120097, 1867706682, 1654612949}},
     }};
 
@@ -172,6 +181,7 @@ inline const OpcodeValues kBytes = {{{{7, 200, 255, 0, 128}, {2, 100, 255, 0, 9}
                                         {Opcode::BitwiseXor, {5, 172, 0, 0, 137}},
                                         {Opcode::LeftShift, {28, 0, 0, 0, 0}},
                                         {Opcode::RightShift, {1, 0, 0, 0, 0}},
+                                        {Opcode::Gcd, {1, 100, 255, 0, 1}},
                                         {Opcode::Philox, {180, 238, 14, 225, 196}},
                                     }};
 
@@ -189,6 +199,7 @@ inline const OpcodeValues kBools = {
         {Opcode::BitwiseAnd, {0, 0, 0, 1}}, {Opcode::BitwiseOr, {0, 1, 1, 1}},
         {Opcode::BitwiseXor, {0, 1, 1, 0}}, {Opcode::LeftShift, {0, 0, 1, 1}},
         {Opcode::RightShift, {0, 0, 1, 0}}, {Opcode::Philox, {1, 1, 1, 1}},
+        {Opcode::Gcd, {0, 1, 1, 1}},
     }};
 
 }  // namespace fusewright::test::literals

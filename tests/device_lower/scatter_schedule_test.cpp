@@ -1,4 +1,4 @@
-// indexCopy, scheduled by hand.
+// Scatters, scheduled by hand.
 
 #include "device_lower/schedule_fixture.h"
 
@@ -43,6 +43,13 @@ TEST_F(ScatterSchedules, StoresVectors) {
 
 TEST_F(ScatterSchedules, StoresVectorsOfAConstant) {
   TensorView* updated = scatterRows(indices({4, 0}), full({2, 32}, 7)->fold());
+  runInPlace();
+  EXPECT_EQ(widestAccess(kernel, updated), 4);
+}
+
+TEST_F(ScatterSchedules, AddsVectorsAtomically) {
+  TensorView* updated = output(indexAdd(rows, 0, indices({4, 0, 4}), input({3, 32})));
+  bindAxes(updated->split(1, 4), {BIDx, TIDx, Vectorize});
   runInPlace();
   EXPECT_EQ(widestAccess(kernel, updated), 4);
 }

@@ -25,6 +25,20 @@ TEST_F(MovementOps, AnIotaIsNotComputedInTheIndexType) {
                {0, 700'000'001, 1'400'000'002, 2'100'000'003, 2'800'000'005});
 }
 
+TEST_F(MovementOps, PadByEdgesRepeatsOrReflects) {
+  TensorView* x = counting({3});
+  expectValues(padByEdges(x, 0, 2, 4), {0, 0, 0, 1, 2, 2, 2, 2, 2});
+  expectValues(padByEdges(x, 0, 2, 1, /*reflects=*/true), {2, 1, 0, 1, 2, 1});
+  expectValues(padByEdges(counting({2, 2}), 0, 1, 0, /*reflects=*/true), {2, 3, 0, 1, 2, 3});
+  EXPECT_THAT(errorOf([&] { padByEdges(iota(3), 0, 3, 0, true); }),
+              ::testing::HasSubstr("too short"));
+}
+
+TEST_F(MovementOps, UnfoldGivesWindows) {
+  expectTensor(unfold(counting({6}), 0, 3, 2), {2, 3}, {0, 1, 2, 2, 3, 4});
+  expectTensor(unfold(counting({3, 2}), 0, 2, 1, 2), {1, 2, 2}, {0, 4, 1, 5});
+}
+
 TEST_F(MovementOps, AddingAndDroppingAxes) {
   TensorView* x = counting({2});
   expectTensor(broadcast(x, {true, false, true}), {1, 2, 1}, {0, 1});

@@ -67,6 +67,31 @@ TEST_F(PointwiseOps, RoundingAndSigns) {
   expectValues(heaviside(x, 0.25), {0, 0, 0.25, 1, 1, 1, 1, 0});
 }
 
+TEST_F(PointwiseOps, Representations) {
+  expectValues(toBits(list({1, -0.0})), {0x3f800000, -0x1p31});
+  expectValues(toBits(list({2}, Double)), {0x1p62});
+  expectValues(fromBits(list({0x40400000, 1}, Int32)), {3, 0x1p-149});
+  expectValues(fromBits(list({0x1p62}, Int64)), {2});
+  expectValues(nextafter(list({1, 0, kInf}), list({2, -1, 0})),
+               {1 + 0x1p-23, -0x1p-149, 0x1.fffffep127});
+  expectValues(nextafter(list({1}, Double), list({0}, Double)), {1 - 0x1p-53});
+  const auto [mantissa, exponent] = frexp(list({-12, 0, 0x1p-149, kInf}));
+  expectValues(mantissa, {-0.75, 0, 0.5, kInf});
+  expectValues(exponent, {4, 0, -148, 0});
+  expectValues(ldexp(list({3, 1}), list({-1, 10}, Int32)), {1.5, 1024});
+}
+
+TEST_F(PointwiseOps, ZetaSumsItsSeries) {
+  const double pi_squared = 9.869604401089358;
+  expectNear(zeta(list({2, 2, 2, 3, 1}, Double), list({1, 0.5, -0.5, 1, 1}, Double)),
+             {pi_squared / 6, pi_squared / 2, pi_squared / 2 + 4, 1.2020569031595942, kInf}, 1e-14);
+}
+
+TEST_F(PointwiseOps, SincAndCommonMultiples) {
+  expectNear(sinc(list({0, 0.5, -1.5})), {1, 0.63661977, -0.21220659});
+  expectValues(lcm(list({4, -4, 0}, Int32), list({6, 6, 0}, Int32)), {12, 12, 0});
+}
+
 TEST_F(PointwiseOps, ClassesOfReals) {
   TensorView* x = list({-kInf, -0.0, 0, 3, kInf, kNan});
   expectValues(isnan(x), {0, 0, 0, 0, 0, 1});

@@ -1,4 +1,4 @@
-// indexCopy under the automatic scheduler, against literal values.
+// Scatters under the automatic scheduler, against literal values.
 
 #include "ops/automatic_fixture.h"
 
@@ -81,6 +81,35 @@ TEST_F(Scatters, ARepeatedIndexGivesOneOfItsValues) {
   EXPECT_THAT(compute(updated).values(), ElementsAre(0, AnyOf(7, 9), 8));
 }
 
+TEST_F(Scatters, FoldRepeatedIndicesInEveryType) {
+  for (const DataType type : {Float, Double, Half, BFloat16, Int16, Int32, Int64}) {
+    TensorView* x = list({1, 2, 3}, type);
+    TensorView* at = list({2, 0, 2}, Int64);
+    TensorView* values = list({5, -4, -2}, type);
+    const auto folded = [&](Combiner how) { return scatter(set(x), 0, at, values, {how}); };
+    expectValues(folded(Combiner::Sum), {-3, 2, 6});
+    expectValues(folded(Combiner::Product), {-4, 2, -30});
+    expectValues(folded(Combiner::Max), {1, 2, 5});
+    expectValues(folded(Combiner::Min), {-4, 2, -2});
+  }
+}
+
+TEST_F(Scatters, ByElementsWriteWhereGatherReads) {
+  TensorView* at = input({2, 1}, {2, 0}, Int64);
+  expectValues(scatter(counting({2, 3}), 1, at, input({2, 1}, {8, 9})), {0, 1, 8, 9, 4, 5});
+}
+
+TEST_F(Scatters, LeaveAComputedTensorAsItIs) {
+  TensorView* x = add(counting({3}), 1);
+  expectValues(indexAdd(x, 0, list({1, 1}, Int64), list({10, 20})), {1, 32, 3});
+  expectValues(neg(x), {-1, -2, -3});
+}
+
+TEST_F(Scatters, AMaskedIndexIsNeitherFollowedNorReported) {
+  TensorView* at = list({7, 1, -1}, Int64);
+  expectValues(indexScatter(counting({2}), 0, at, list({4, 5, 6}), {.mask = eq(at, 1)}), {0, 5});
+}
+
 TEST_F(Scatters, ABadIndexIsReported) {
   TensorView* updated = indexCopy(counting({3}), 0, list({0, 3}, Int64), list({7, 8}));
   EXPECT_THAT(errorOf([&] { compute(updated); }), HasSubstr("indexCopy: an index is negative"));
@@ -90,7 +119,6 @@ TEST_F(Scatters, RefuseWhatTheyCannotDo) {
   TensorView* x = counting({3});
   TensorView* at = list({0, 1}, Int64);
   TensorView* values = list({7, 8});
-  EXPECT_THAT(errorOf([&] { indexCopy(neg(x), 0, at, values); }), HasSubstr("takes an input"));
   EXPECT_THAT(errorOf([&] { indexCopy(x, 0, values, values); }), HasSubstr("an integer tensor"));
   EXPECT_THAT(errorOf([&] { indexCopy(x, 0, at, at); }), HasSubstr("cast them first"));
   EXPECT_THAT(errorOf([&] { indexCopy(x, 0, at, unsqueeze(values, 0)); }), HasSubstr("rank 1"));

@@ -112,7 +112,10 @@ Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
     case Operation::Kind::Input: return {kLargestInput};
     case Operation::Kind::State:
     case Operation::Kind::Carry:
-    case Operation::Kind::Stack: FW_BUG("random programs have no recurrences");
+    case Operation::Kind::Stack:
+    case Operation::Kind::Scatter:
+    case Operation::Kind::Scan:
+    case Operation::Kind::Sort: FW_BUG("random programs have no ", operation.name);
     case Operation::Kind::Move: return widest(operands);
     case Operation::Kind::Gather: return operands[1];
     case Operation::Kind::Pointwise: return ofPointwise(operation, operands);

@@ -39,7 +39,7 @@ TEST_P(EveryCandidate, GivesTheReferencesValues) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, EveryCandidate, ::testing::Range(0, ShapedProgram::kKinds));
+INSTANTIATE_TEST_SUITE_P(Kinds, EveryCandidate, ::testing::Range(0, ShapedProgram::kAllKinds));
 
 TEST(Tiles, OfAnyWidthAreCopiedWithNoBarrierBetweenTheSteps) {
   for (const int64_t width : {7, 12, 14, 77, 96}) {

@@ -40,7 +40,7 @@ TEST_P(NearbySizes, GiveTheReferencesValues) {
   EXPECT_GT(reused, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, NearbySizes, ::testing::Range(0, ShapedProgram::kKinds));
+INSTANTIATE_TEST_SUITE_P(Kinds, NearbySizes, ::testing::Range(0, ShapedProgram::kAllKinds));
 
 class Ranges : public AutomaticTest {
  protected:

@@ -61,6 +61,8 @@ void ShapedProgram::define(TensorView* x, TensorView* y, TensorView* along) {
   const auto give = [&](const auto&... results) { (fusion.addOutput(results), ...); };
   const auto wide = [](TensorView* tensor) { return castOp(DataType::Float, tensor); };
   const Expr half = floorDiv(x->size(axis), 2);
+  // One block can sort it.
+  const int64_t shorter = shape[axis] <= 2000 ? axis : others[0];
   switch (kind_) {
     case 0: return give(add(x, y));
     case 1: return give(silu(mul(x, along)));
@@ -90,7 +92,27 @@ void ShapedProgram::define(TensorView* x, TensorView* y, TensorView* along) {
     }
     case 19: return give(indexSelect(x, axis, flip(iota(x->size(axis)), {0})), neg(x));
     case 20: return give(cat({x, neg(x), abs(x)}, axis), transpose(cat({y, x}, axis)));
-    default: return give(transpose(softmax(add(x, along), axis)), mean(wide(y), {axis}));
+    case 21: return give(transpose(softmax(add(x, along), axis)), mean(wide(y), {axis}));
+    case 22: return give(add(cumsum(wide(mul(x, along)), axis), y));
+    case 23: return give(flip(cummax(flip(x, {axis}), axis).indices, {axis}), max(y, {axis}));
+    case 24: return give(cumsum(softmax(wide(x), axis), axis), logcumsumexp(wide(y), axis));
+    case 25: {
+      TensorView* pairs = floorDivide(iota(x->size(axis)), 2);
+      return give(relu(indexAdd(wide(y), axis, pairs, wide(mul(x, along)))));
+    }
+    case 26: {
+      const auto [values, indices] = sort(x, shorter, {.descending = axis % 2 == 0});
+      return give(add(values, y), indices);
+    }
+    case 27: return give(topk(neg(x), 2, shorter).indices, topk(y, 1, shorter).values);
+    case 28: return give(sum(unfold(pad(wide(relu(x)), {1, 1}), -1, 3), {-1}));
+    case 29:
+      return give(sum(wide(padByEdges(padByEdges(x, axis, 3, 5), -1, 1, 1, true)), {0}),
+                  padByEdges(mul(y, along), -1, 8, 8));
+    default: {
+      TensorView* windows = unfold(unfold(pad(x, {2, 1, 0, 1}, 1), -2, 2), -2, 3, 2);
+      return give(max(windows, {-2, -1}));
+    }
   }
 }
 

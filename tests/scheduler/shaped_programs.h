@@ -12,6 +12,8 @@ class ShapedProgram {
   // The first kinds are ordinary memory-bound work. The others try a strategy's corners.
   static constexpr int kOrdinaryKinds = 12;
   static constexpr int kKinds = 22;
+  // With scans, scatters, sorts and windows after those.
+  static constexpr int kAllKinds = kKinds + 9;
 
   // Its main input has between `fewest` and four times as many elements.
   ShapedProgram(int kind, uint64_t seed, int64_t fewest, bool is_symbolic);

@@ -6,14 +6,6 @@
 namespace fusewright {
 namespace {
 
-kir::Body nestedIn(const std::vector<kir::For>& loops, kir::Body body) {
-  for (kir::For loop : loops) {
-    loop.body = std::move(body);
-    body = {{std::move(loop)}};
-  }
-  return body;
-}
-
 class BatchFolder {
  public:
   BatchFolder(kir::Kernel& kernel, const Batch& batch)
@@ -86,7 +78,7 @@ class BatchFolder {
   void sweep(std::vector<kir::Access> targets, std::vector<kir::Value> values) {
     const kir::Stmt step = kir::guarded(
         batch_.guard, {kir::Assign{std::move(targets), std::move(values), batch_.lookups}});
-    body_.push_back(std::move(nestedIn(batch_.loops, {step})[0]));
+    body_.push_back(std::move(kir::nestedIn(batch_.loops, {step})[0]));
   }
 
   kir::Kernel& kernel_;
@@ -99,8 +91,8 @@ class BatchFolder {
 
 kir::Body foldBatch(kir::Kernel& kernel, Combiner combiner, const Batch& batch) {
   BatchFolder folder(kernel, batch);
-  return nestedIn(batch.outer_loops,
-                  combiner == Combiner::MaxSum ? folder.maxSum() : folder.welford());
+  return kir::nestedIn(batch.outer_loops,
+                       combiner == Combiner::MaxSum ? folder.maxSum() : folder.welford());
 }
 
 }  // namespace fusewright

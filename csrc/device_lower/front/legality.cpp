@@ -34,9 +34,8 @@ void checkBindings(const Operation& operation, const LoopNests& nests) {
     if (isVector(type) && &level != &levels.back()) {
       refuse("is vectorized, but is not the innermost; reorder it there");
     }
-    const bool computes =
-        operation.kind == Operation::Kind::Reduce ||
-        (operation.kind == Operation::Kind::Pointwise && operation.opcode != Opcode::Where);
+    const bool computes = operation.takesRows() || (operation.kind == Operation::Kind::Pointwise &&
+                                                    operation.opcode != Opcode::Where);
     if (type == ParallelType::Vectorize && computes) {
       refuse("is vectorized, but ", operation.name,
              " is not a copy; vectorize a copy made by cacheAfter or cacheBefore");
@@ -60,11 +59,11 @@ void checkExchanges(const Operation& producer, const LoopNests& nests) {
     if (!exchange || isAsVisibleAs(tensor->getMemoryType(), exchange->needs)) continue;
     const bool across_blocks = isBlock(exchange->type);
     // Folding would only hand the read on to what the kernel computes ahead of it.
-    const bool may_fold =
-        producer.kind != Operation::Kind::Reduce && !producer.boundsRecurrence() &&
-        tensor->getMemoryType() == MemoryType::Local &&
-        std::ranges::all_of(readsOf(producer),
-                            [&](const Read& read) { return read.tensor->isGiven(); });
+    const bool may_fold = !producer.takesRows() && !producer.boundsRecurrence() &&
+                          tensor->getMemoryType() == MemoryType::Local &&
+                          std::ranges::all_of(readsOf(producer), [&](const Read& read) {
+                            return read.tensor->isGiven();
+                          });
     throw ScheduleError(
         str(describe(tensor), " is in ", tensor->getMemoryType(), " memory, but ",
             describe(use.reader->outputs[0]), " reads its ", describeAxis(producer, exchange->axis),
@@ -137,8 +136,7 @@ void checkCarry(const Operation& carry, const LoopNests& nests) {
 }
 
 bool readsOwnElement(const LoopNests::Use& use) {
-  return use.read.coordinates == ownCoordinates(*use.reader) &&
-         use.reader->kind != Operation::Kind::Reduce &&
+  return use.read.coordinates == ownCoordinates(*use.reader) && !use.reader->takesRows() &&
          use.reader->outputs[0]->sizes() == use.read.tensor->sizes();
 }
 

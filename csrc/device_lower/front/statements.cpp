@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "device_lower/front/batch.h"
+#include "device_lower/front/held_rows.h"
 #include "kernel_ir/combiners.h"
 
 namespace fusewright {
@@ -115,6 +116,8 @@ class ValueBuilder {
     const Expr symbol = Expr::symbol(str("g", faults.size()), Expr::Role::Index);
     lookups.push_back({symbol, kir::cast(index, DataType::Int64), extent, indexer_.index(valid),
                        faults.size(), user.scatters()});
+    if (user.combines) lookups.back().combines = opcodeOf(user.combiner);
+    if (user.role == Operation::Role::Masked) lookups.back().skipped = kSkippedIndex;
     faults.push_back(str(
         user.name, ": an index is negative, or not below the extent of the axis that it indexes"));
     indexer_.bound(symbol, extent + 1);
@@ -126,6 +129,7 @@ class ValueBuilder {
   std::unordered_map<const TensorView*, std::vector<Known>> known_;
 };
 
+// Also of a scan or a sort, which fills its accumulators and then works on them in place.
 class ReductionCode {
  public:
   ReductionCode(const Frame& frame, const Operation& operation)
@@ -168,8 +172,10 @@ class ReductionCode {
       code.inner = foldBatch(frame_.kernel, operation_.combiner, batch);
       return;
     }
-    assignment.values =
-        kir::combine(operation_.combiner, total, next, frame_.precision.mayApproximate(operation_));
+    assignment.values = operation_.runsAlongAxis()
+                            ? next
+                            : kir::combine(operation_.combiner, total, next,
+                                           frame_.precision.mayApproximate(operation_));
     assignment.lookups = std::move(builder.lookups);
     code.inner.push_back(kir::guarded(std::move(guard), {std::move(assignment)}));
   }
@@ -181,6 +187,8 @@ class ReductionCode {
                                frame_.precision.mayApproximate(operation_)};
     for (const TensorView* output : operation_.outputs)
       collective.buffers.push_back(frame_.storage.accumulatorOf(output).buffer);
+    if (operation_.runsAlongAxis() && !hasNoResults())
+      (operation_.kind == Operation::Kind::Scan ? writeScan : writeSort)(frame_, operation_, code);
     if (!collective.across.empty() && !hasNoResults())
       code.combination[depth_].push_back({std::move(collective)});
     const bool has_running_total = frame_.storage.runningTotalOf(operation_.outputs[0]) != nullptr;
@@ -209,7 +217,7 @@ class ReductionCode {
 
   kir::Stmt reset(const Layout& layout, size_t part, size_t depth) const {
     const DataType type = frame_.kernel.buffers[layout.buffer].dtype;
-    const Value identity = kir::constant(identityOf(operation_.combiner, part, type), type);
+    const Value identity = kir::constant(operation_.identity(part), type);
     // Registers are set unguarded, so that idle threads bring the identity to a collective.
     return overResult(memoryOf(layout) == MemoryType::Local ? Guard{} : guardOfStore(layout),
                       kir::assign(result_.write(layout), identity), depth);
@@ -341,9 +349,7 @@ kir::Stmt assignment(const Frame& frame, const Operation& operation) {
 OperationCode generate(const Frame& frame, const Operation& operation) {
   OperationCode code;
   const size_t shared = frame.nests.placementOf(&operation).shared;
-  const size_t inside = operation.kind == Operation::Kind::Reduce
-                            ? frame.storage.accumulatorDepth(&operation)
-                            : shared;
+  const size_t inside = operation.takesRows() ? frame.storage.accumulatorDepth(&operation) : shared;
   for (const TensorView* output : operation.outputs) {
     const kir::BufferId own = frame.storage.layoutOf(output).buffer;
     const kir::BufferId accumulator = frame.storage.accumulatorOf(output).buffer;
@@ -351,7 +357,7 @@ OperationCode generate(const Frame& frame, const Operation& operation) {
       code.before[accumulator == own ? inside : shared].push_back({kir::Allocate{own}});
     if (accumulator != own) code.before[inside].push_back({kir::Allocate{accumulator}});
   }
-  if (operation.kind != Operation::Kind::Reduce) {
+  if (!operation.takesRows()) {
     code.inner.push_back(assignment(frame, operation));
     return code;
   }

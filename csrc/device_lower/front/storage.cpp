@@ -33,7 +33,7 @@ std::string remedyForRegisters(const TensorView* tensor, const IterDomain* axis)
   const Axes& loop = tensor->getLoopDomain();
   const bool can_inline = trial.tensor(tensor->id())->getComputeAtPosition() >
                           std::ranges::find(loop, axis) - loop.begin();
-  const bool accumulates = tensor->definition()->kind == Operation::Kind::Reduce;
+  const bool accumulates = tensor->definition()->takesRows();
   return str(
       can_inline    ? "inline it (inlineMost), "
       : accumulates ? ""
@@ -79,6 +79,8 @@ Storage::Storage(const Fusion& fusion, const LoopNests& nests, const LoopTable& 
   for (const Operation* operation : nests.operations()) {
     if (operation->kind == Operation::Kind::Reduce) {
       addReduction(fusion, *operation);
+    } else if (operation->runsAlongAxis()) {
+      addScanOrSort(fusion, *operation);
     } else {
       addResult(fusion, operation->outputs[0]);
     }
@@ -195,6 +197,31 @@ size_t Storage::depthOfOneRow(const Operation& operation) const {
   return found;
 }
 
+bool Storage::isUnused(const TensorView* tensor) const {
+  return tensor->getMemoryType() == MemoryType::Local &&
+         std::ranges::none_of(nests_.usesOf(tensor->definition()),
+                              [&](const auto& use) { return use.read.tensor == tensor; });
+}
+
+// It works in registers, on all that lies within the serial loops that it may step along.
+void Storage::addScanOrSort(const Fusion& fusion, const Operation& operation) {
+  const LoopNests::Placement& placement = nests_.placementOf(&operation);
+  const std::span<const LoopNests::Level> levels = placement.levels;
+  size_t& found = depths_[&operation] = placement.computed;
+  for (size_t depth = found; depth < levels.size(); ++depth) {
+    const kir::For& loop = loops_.loop(levels[depth].loop);
+    if (isLaunch(loop.type) || loop.extent == 1) continue;
+    if (!nests_.mayStepAlong(operation, levels[depth].axis, levels.first(depth))) break;
+    if (loop.type == ParallelType::Serial || loop.type == ParallelType::Unswitch) found = depth + 1;
+  }
+  for (const TensorView* tensor : operation.outputs) {
+    const Layout held =
+        addOnChip(tensor, {.name = tensor->name() + "_row", .dtype = tensor->dtype()}, found);
+    accumulators_[tensor] = layouts_[tensor] = held;
+    if (!isUnused(tensor)) addResult(fusion, tensor);
+  }
+}
+
 void Storage::addReduction(const Fusion& fusion, const Operation& operation) {
   const LoopNests::Placement& placement = nests_.placementOf(&operation);
   const auto isIn = [&](MemoryType memory) {
@@ -204,13 +231,9 @@ void Storage::addReduction(const Fusion& fusion, const Operation& operation) {
     return accumulatorCount(operation, depth).value_or(kMostRegisterAccumulators + 1) <=
            kMostRegisterAccumulators;
   };
-  const auto isUnused = [&](const TensorView* tensor) {
-    return tensor->getMemoryType() == MemoryType::Local &&
-           std::ranges::none_of(nests_.usesOf(&operation),
-                                [&](const auto& use) { return use.read.tensor == tensor; });
-  };
+
   // A tuple is updated as a whole, so its parts must have the same writers.
-  const bool needs_registers = isHalfType(operation.outputs[0]->dtype()) ||
+  const bool needs_registers = isNarrowReal(operation.outputs[0]->dtype()) ||
                                operation.outputs.size() > 1 || !collectiveTypes(&operation).empty();
   size_t depth = placement.computed;
   const size_t one_row = depthOfOneRow(operation);

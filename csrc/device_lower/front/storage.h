@@ -33,7 +33,7 @@ class Storage {
           Assumptions& assumptions, kir::Kernel& kernel);
 
   const Layout& layoutOf(const TensorView* tensor) const { return layouts_.at(tensor); }
-  // Where a reduction builds the tensor up: in its own buffer, or in registers.
+  // Where a reduction, a scan or a sort builds the tensor up: in its own buffer, or in registers.
   const Layout& accumulatorOf(const TensorView* tensor) const;
   // How many of its loops lie around the accumulators.
   size_t accumulatorDepth(const Operation* operation) const { return depths_.at(operation); }
@@ -50,6 +50,8 @@ class Storage {
   // Empty if it is not a constant.
   std::optional<int64_t> accumulatorCount(const Operation& operation, size_t depth) const;
   size_t depthOfOneRow(const Operation& operation) const;
+  void addScanOrSort(const Fusion& fusion, const Operation& operation);
+  bool isUnused(const TensorView* tensor) const;
   void addCarry(const Operation& carry);
   Layout addGlobal(const TensorView* tensor, const std::vector<Expr>& strides, kir::Buffer buffer);
   Layout addOnChip(const TensorView* tensor, kir::Buffer buffer, size_t depth);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "device_lower/rank.h"
 #include "kernel_ir/combiners.h"
 
 namespace fusewright {
@@ -15,18 +16,6 @@ namespace {
 constexpr int64_t kFewPartials = 4;
 // With more than this, a tree of them is worth its barriers even for a single result.
 constexpr int64_t kManyPartials = 32;
-
-// A position among `count`, made from launch indices.
-struct Rank {
-  Expr index = 0;
-  Expr count = 1;
-
-  void prepend(const Expr& outer_index, const Expr& outer_count) {
-    if (outer_count == 1) return;
-    index = outer_index * count + index;
-    count = outer_count * count;
-  }
-};
 
 kir::Stmt loopOver(const Expr& index, const Expr& extent, kir::Body body) {
   return {kir::For{index, extent, ParallelType::Serial, std::move(body)}};

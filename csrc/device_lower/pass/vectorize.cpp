@@ -81,6 +81,7 @@ class Widener {
       return addPieces(guard, value->operands[0], std::move(casts));
     }
     if (value->kind == Kind::Choose) {
+      if (kir::combinerOf(*assignment_)) return fail("it would combine with both of its sources");
       return addPieces(guard, value->operands[1], casts) &&
              addPieces(both(guard, value->guard), value->operands[0], casts);
     }

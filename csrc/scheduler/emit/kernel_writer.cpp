@@ -64,7 +64,8 @@ TensorView* KernelWriter::defineNode(const Stage::Node& node, std::vector<Operan
   operation.domain = Domain(&fusion, sizes, kinds);
   std::vector<DataType> types;
   for (const TensorView* output : node.operation->outputs)
-    types.push_back(computeType(output->dtype()));
+    types.push_back(operation.runsAlongAxis() ? output->dtype() : computeType(output->dtype()));
+  if (operation.runsAlongAxis()) operation.along = sizes.size() - 1;
   const std::vector<TensorView*>& results = fusion.define(std::move(operation), types)->outputs;
   for (size_t i = 0; i < results.size(); ++i) takeLabel(results[i], node.operation->outputs[i]);
   return results[0];

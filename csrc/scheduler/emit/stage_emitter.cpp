@@ -132,6 +132,12 @@ std::vector<Expr> StageEmitter::sizesOf(bool per_element) const {
                                 : extents_.begin() + static_cast<ptrdiff_t>(layout_.row_rank)};
 }
 
+std::vector<Expr> StageEmitter::sizesOf(const Stage::Store& store) {
+  std::vector<Expr> sizes = sizesOf(store.per_element);
+  if (store.length) sizes.back() = rename(*store.length);
+  return sizes;
+}
+
 std::vector<Expr> StageEmitter::stridesOf(const Stage::Store& store, bool renamed) {
   std::vector<Expr> strides = sizesOf(store.per_element);
   for (size_t axis = 0; axis < strides.size(); ++axis) {
@@ -199,7 +205,7 @@ TensorView* StageEmitter::scheduleLoad(TensorView* tensor, const Node& node, int
 TensorView* StageEmitter::emitStore(const Stage::Store& store) {
   const Node& node = stage_.nodes[store.value];
   // The store itself narrows, a pair of elements at a time.
-  const bool narrows = node.kind == Node::Kind::Cast && isHalfType(node.dtype) &&
+  const bool narrows = node.kind == Node::Kind::Cast && isNarrowReal(node.dtype) &&
                        schedule_.storage[store.value] == NodeStorage::None &&
                        stage_.nodes[node.operands[0]].dtype == DataType::Float;
   const NodeId value = narrows ? node.operands[0] : store.value;
@@ -207,11 +213,12 @@ TensorView* StageEmitter::emitStore(const Stage::Store& store) {
       schedule_.walks.empty()
           ? first_pass_[store.value]
           : kFirstWalk + static_cast<int>(schedule_.walks[&store - stage_.stores.data()]);
-  TensorView* result =
-      move("set", store.per_element, {operandFor(value, pass)}, stage_.nodes[value].dtype);
+  TensorView* result = defineMove(&writer_.fusion, "set", sizesOf(store), {operandFor(value, pass)},
+                                  stage_.nodes[value].dtype);
   schedule_.transform(result, roleIn(pass, store.per_element));
   inlineUpToVector(result);
-  TensorView* output = move("store", store.per_element, {whole(result)}, node.dtype);
+  TensorView* output =
+      defineMove(&writer_.fusion, "store", result->sizes(), {whole(result)}, node.dtype);
   if (store.scatter) output = scatter(store, *store.scatter, output->fold());
   // Lowering takes every new output to be aligned.
   const bool is_aligned = writer_.bound.partOf(store.tensor) == nullptr ||
@@ -239,6 +246,8 @@ Operand StageEmitter::operandFor(NodeId id, int pass) {
     if (scalar.asExpr() != nullptr) return {.scalar = rename(*scalar.asExpr())};
     return {.scalar = scalar.asParameter() != nullptr ? writer_.addScalar(scalar) : scalar};
   }
+  if (const auto given = schedule_.given.find(id); given != schedule_.given.end())
+    return given->second;
   const bool is_in_walk = pass >= kFirstWalk;
   if (pass != kAsIndex && !is_in_walk && (!node.per_element || !schedule_.loads_in_each_pass))
     pass = 0;
@@ -324,6 +333,10 @@ Operand StageEmitter::hoisted(NodeId id) {
 TensorView* StageEmitter::place(NodeId id, TensorView* tensor, int pass) {
   const Node& node = stage_.nodes[id];
   if (node.kind == Node::Kind::Result) return tensor;
+  if (node.kind == Node::Kind::AlongRow) {
+    schedule_.transform(tensor, {true});
+    return schedule_.serial_loop == SerialLoop::None ? tensor : inlineInSerialLoop(tensor);
+  }
   const bool reduces = node.kind == Node::Kind::Reduce;
   if (pass == kAsIndex && !reduces) return tensor->fold();
   const bool has_lanes = layout_.vector > 1 && (node.per_element || !layout_.along_rows);

@@ -44,7 +44,8 @@ struct StageSchedule {
   std::vector<size_t> walks = {};
   std::vector<bool> is_asynchronous = {};  // by node: a tile that needs no registers on its way
   std::function<void(TensorView*, const Stage::Node&)> after_load = {};
-  std::function<TensorView*(Stage::NodeId)> take = {};  // gives the value of a Linked node
+  std::function<TensorView*(Stage::NodeId)> take = {};    // gives the value of a Linked node
+  std::unordered_map<Stage::NodeId, Operand> given = {};  // nodes that the strategy has written
 };
 
 class StageEmitter {
@@ -72,6 +73,7 @@ class StageEmitter {
 
   static Role roleIn(int pass, bool per_element, bool moves_vectors = false);
   std::vector<Expr> sizesOf(bool per_element) const;
+  std::vector<Expr> sizesOf(const Stage::Store& store);
   std::vector<Expr> stridesOf(const Stage::Store& store, bool renamed);
   const Stage::Store* storeOver(const TensorView* input) const;
   TensorView* inputFor(const TensorView* source);

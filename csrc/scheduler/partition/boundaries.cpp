@@ -43,6 +43,8 @@ class BoundaryFinder {
     const std::vector<Operation*> operations = fusion_.operations();
     keepOldValues(operations);
     for (const Operation* operation : operations) {
+      if (operation->scatters())
+        cut(operation->operands[1].tensor, operation->name + " writes into it");
       if (const TensorView* given = operation->outputs[0]; given->isGiven()) {
         expansions_[given->id()] = stored(given);
         continue;
@@ -69,7 +71,7 @@ class BoundaryFinder {
       while (!is_product && isTooLarge(expansion) &&
              (cutMostRepeated(expansion) || cutLargestOperand(*operation, expansion)))
         expansion = expand(*operation);
-      const bool is_source = operation->kind == Operation::Kind::Reduce;
+      const bool is_source = operation->takesRows();
       for (const TensorView* output : operation->outputs) {
         expansions_[output->id()] = is_source ? stored(output) : expansion;
         if (fusion_.isCutAfter(output)) cut(output, "the user cut here");
@@ -143,23 +145,27 @@ class BoundaryFinder {
     }
   }
 
-  // In a stencil that is applied again and again, that is the result of the step before.
+  // In a stencil that is applied again and again, that is the result of the step before, which
+  // leaves as many steps in a kernel as fit.
   bool cutMostRepeated(const Expansion& whole) {
-    std::pair<size_t, size_t> most = {0, 0};  // the loads that a cut saves, and the tensor
+    const TensorView* latest = nullptr;
     for (auto use = whole.nodes.begin(); use != whole.nodes.end();) {
       const auto next =
           std::ranges::upper_bound(whole.nodes, use->first, {}, &Expansion::Use::first);
       const size_t loads = std::max<size_t>(expansions_[use->first].loads.size(), 1);
-      if (!fusion_.tensor(use->first)->definition()->isView())
-        most = std::max(most, {(next - use - 1) * (loads - 1), use->first});
+      const size_t saved = (next - use - 1) * (loads - 1);
+      const TensorView* tensor = fusion_.tensor(use->first);
+      // A pad has other sizes than the steps, and a view would only copy.
+      const bool is_worse =
+          latest != nullptr && tensor->definition()->kind == Operation::Kind::Move;
+      if (saved > 0 && 3 * saved >= whole.loads.size() && !tensor->definition()->isView() &&
+          !is_worse)
+        latest = tensor;
       use = next;
     }
-    if (3 * most.first < whole.loads.size() || whole.divisions > kMostNestedDivisions ||
-        most.first == 0)
-      return false;
-    cut(fusion_.tensor(most.second),
-        "computing it for each of its uses would make too large a kernel");
-    for (size_t id = most.second + 1; id < expansions_.size(); ++id) {
+    if (latest == nullptr || whole.divisions > kMostNestedDivisions) return false;
+    cut(latest, "computing it for each of its uses would make too large a kernel");
+    for (size_t id = latest->id() + 1; id < expansions_.size(); ++id) {
       if (expansions_[id].nodes.size() > 1)
         expansions_[id] = expand(*fusion_.tensor(id)->definition());
     }
@@ -235,7 +241,7 @@ Boundaries findTables(const BoundFusion& bound, const Boundaries& stored, const 
   for (const Operation* operation : bound.fusion().operations()) {
     if (operation->outputs[0]->isGiven()) continue;
     const int64_t elements = bound.elementsOf(operation->outputs[0]);
-    bool follows_reduction = operation->kind == Operation::Kind::Reduce;
+    bool follows_reduction = operation->takesRows();
     int dearest = 0;
     for (const Operand& operand : operation->operands) {
       if (operand.tensor == nullptr) continue;

@@ -10,8 +10,7 @@ namespace {
 std::vector<size_t> orderBeforePermutation(const TensorView* tensor) {
   constexpr int kMostSteps = 32;
   const std::vector<Expr> own = AccessMap::identity(tensor->rank()).coordinates;
-  for (int step = 0; step < kMostSteps && !tensor->isGiven() &&
-                     tensor->definition()->kind != Operation::Kind::Reduce;
+  for (int step = 0; step < kMostSteps && !tensor->isGiven() && !tensor->definition()->takesRows();
        ++step) {
     const std::vector<Operand>& operands = tensor->definition()->operands;
     const auto main = std::ranges::find_if(operands, [&](const Operand& operand) {
@@ -87,9 +86,19 @@ std::vector<Group> withReduction(const BoundFusion& bound, const Group& into, co
 
 std::vector<Group> joined(const BoundFusion& bound, const Group& into, const Group& added) {
   if (added.product != nullptr) return {};
-  if (!added.reductions.empty()) return withReduction(bound, into, added);
+  if (!added.reductions.empty()) {
+    std::vector<Group> groups = withReduction(bound, into, added);
+    std::erase_if(groups, [](const Group& group) {
+      return group.runsAlongRows() &&
+             (std::ranges::count(group.reduced, true) != 1 || group.product != nullptr ||
+              !group.column_reductions.empty());
+    });
+    return groups;
+  }
   const TensorView* tensor = added.stored[0].tensor;
   std::vector<Group::Member> members = {{tensor, true}, {tensor, false}};
+  if (into.runsAlongRows())
+    members.push_back({.tensor = tensor, .per_element = true, .is_leading = true});
   if (!into.column_reductions.empty())
     members.push_back({.tensor = tensor, .per_element = false, .per_column = true});
   if (const std::vector<size_t> order = orderBeforePermutation(tensor);

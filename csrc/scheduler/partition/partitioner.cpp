@@ -63,6 +63,8 @@ class Partitioner {
     for (const Operation* operation : operations) {
       if (operation->scatters())
         why_stored_.emplace(operation->outputs[0], "only the indexed elements, in place");
+      if (operation->role == Operation::Role::LeadingSorted)
+        why_stored_.emplace(operation->outputs[0], "a later kernel needs the first of the sort");
       if (!operation->external_id) continue;
       for (const Operand& input : operation->operands)
         why_stored_.emplace(input.tensor, operation->name + " reads it");
@@ -80,11 +82,10 @@ class Partitioner {
         Home& home = homes_[operation->outputs[0]] = {0, true};
         for (const Operand& part : operation->operands)
           home.kernel = std::max(home.kernel, homes_.at(part.tensor).kernel);
-      } else if ((operation->kind == Operation::Kind::Reduce &&
-                  !bound_.isNeedlessBound(*operation)) ||
+      } else if ((operation->takesRows() && !bound_.isNeedlessBound(*operation)) ||
                  (operation->kind != Operation::Kind::Input && isStored(operation->outputs[0]) &&
                   !offered_.contains(operation->outputs[0]))) {
-        if (operation->kind != Operation::Kind::Reduce) offerRowValues(*operation);
+        if (!operation->takesRows()) offerRowValues(*operation);
         add(*operation);
         noteOfferedReads(*operation);
       } else {
@@ -116,7 +117,7 @@ class Partitioner {
     std::unordered_set<const TensorView*> unrounded;
     for (const Operation* operation : operations) {
       const TensorView* result = operation->outputs[0];
-      const bool follows = operation->kind != Operation::Kind::Reduce && !result->isGiven() &&
+      const bool follows = !operation->takesRows() && !result->isGiven() &&
                            std::ranges::any_of(operation->operands, [&](const Operand& each) {
                              return unrounded.contains(each.tensor) &&
                                     bound_.elementsOf(each.tensor) == bound_.elementsOf(result);
@@ -149,7 +150,7 @@ class Partitioner {
       const TensorView* next = pending.back();
       pending.pop_back();
       const Operation& operation = *next->definition();
-      if (operation.kind == Operation::Kind::Reduce || isStored(next)) {
+      if (operation.takesRows() || isStored(next)) {
         bytes += static_cast<double>(std::min(bound_.elementsOf(next), bound_.elementsOf(tensor)) *
                                      sizeOf(next->dtype()));
         continue;
@@ -168,7 +169,7 @@ class Partitioner {
   Provision provide(const TensorView* tensor, size_t kernel, bool may_store_more) {
     const auto home = homes_.find(tensor);
     const bool is_earlier = home != homes_.end() && home->second.kernel < kernel;
-    const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
+    const bool is_total = tensor->definition()->takesRows();
     if (is_earlier && (is_total || isStored(tensor) || (may_store_more && isWorthStoring(tensor))))
       return Provision::Load;
     if (tensor->isGiven() || boundaries_.contains(tensor)) return Provision::Impossible;
@@ -187,10 +188,12 @@ class Partitioner {
       const Expr extent = bound_.specialize(axis->extent());
       if (extent == 1) continue;
       group.extents.push_back(extent);
-      group.reduced.push_back(axis->isReduction());
+      group.reduced.push_back(
+          axis->isReduction() ||
+          (operation.runsAlongAxis() && axis == operation.domain.root()[operation.along]));
     }
     const bool reduces = operation.kind == Operation::Kind::Reduce;
-    if (reduces) group.reductions = {&operation};
+    if (operation.takesRows()) group.reductions = {&operation};
     for (const TensorView* output : operation.outputs) group.stored.push_back({output, !reduces});
     return group;
   }
@@ -254,7 +257,7 @@ class Partitioner {
     std::set<size_t, std::greater<>> kernels;
     for (const TensorView* source : graph.sources()) {
       if (const auto home = homes_.find(source); home != homes_.end()) {
-        if (isStored(source) || source->definition()->kind == Operation::Kind::Reduce)
+        if (isStored(source) || source->definition()->takesRows())
           earliest = std::max(earliest, home->second.kernel);
         if (!source->isGiven()) kernels.insert(home->second.kernel);
       }
@@ -266,18 +269,28 @@ class Partitioner {
     }
     std::vector<size_t> result(kernels.begin(), kernels.upper_bound(earliest));
     result.resize(std::min(result.size(), kMostKernelsTried));
-    if (const auto alike = latest_small_.find(group.extents);
-        isSmall(group) && alike != latest_small_.end() && alike->second >= earliest &&
+    if (const auto alike = latest_small_.find({group.extents, group.reduced});
+        isSmall(group, graph) && alike != latest_small_.end() && alike->second >= earliest &&
         !kernels.contains(alike->second))
       result.push_back(alike->second);
     return result;
   }
 
-  // Such work takes less time than a launch, so it joins its like even if they share no data.
-  bool isSmall(const Group& group) const {
+  // A launch is much of the time of such work, so it joins its like even if they share no data.
+  // Larger work may too if it reads little but inputs, as an optimizer does: no intermediate then
+  // leaves the cache before its reader runs.
+  bool isSmall(const Group& group, const KernelGraph& graph) const {
     constexpr int64_t kMostElements = int64_t{1} << 16;
-    return group.reductions.empty() && group.product == nullptr &&
-           bound_.hint(productOf(group.extents)) <= kMostElements;
+    constexpr int64_t kMostElementsOfInputs = int64_t{1} << 23;
+    const int64_t elements = bound_.hint(productOf(group.extents));
+    if (group.product != nullptr) return false;
+    if (group.reductions.empty() && elements <= kMostElements) return true;
+    return elements <= kMostElementsOfInputs &&
+           std::ranges::count(group.reduced, group.reductions.empty()) == 0 &&
+           !group.runsAlongRows() && std::ranges::all_of(graph.sources(), [&](const auto* source) {
+             return source->definition()->kind == Operation::Kind::Input ||
+                    bound_.elementsOf(source) == 1;
+           });
   }
 
   struct Alone {
@@ -457,15 +470,15 @@ class Partitioner {
           homes_.emplace(member.tensor, Home{index, member.per_element}).second)
         kernel.storable.push_back(member.tensor);
     }
-    if (isSmall(kernel.group)) {
-      size_t& latest = latest_small_[kernel.group.extents];
+    if (isSmall(kernel.group, *built.graph)) {
+      size_t& latest = latest_small_[{kernel.group.extents, kernel.group.reduced}];
       latest = std::max(latest, index);
     }
     kernels_[index] = std::move(kernel);
     for (const TensorView* source : built.graph->sources()) {
       std::vector<size_t>& readers = readers_[source];
       if (readers.empty() || readers.back() != index) readers.push_back(index);
-      if (isStored(source) || source->definition()->kind == Operation::Kind::Reduce) continue;
+      if (isStored(source) || source->definition()->takesRows()) continue;
       why_stored_[source] = "storing it costs less than computing it again";
       kernels_[homes_.at(source).kernel].group.stored.push_back(
           {source, homes_.at(source).per_element});
@@ -490,9 +503,7 @@ class Partitioner {
     const TensorView* tensor = group.reductions[0]->operands[0].tensor;
     for (size_t tried = 0; tried < kMostCutsTried && tensor != nullptr; ++tried) {
       const Operation& definition = *tensor->definition();
-      if (isStored(tensor) || split_off_.contains(tensor) ||
-          definition.kind == Operation::Kind::Reduce)
-        break;
+      if (isStored(tensor) || split_off_.contains(tensor) || definition.takesRows()) break;
       if (isWorthStoring(tensor)) {
         std::optional<BuiltKernel> first = build(groupOf(definition), index, may_store_more);
         std::optional<BuiltKernel> rest = buildKernel(bound_, group, [&](const TensorView* each) {
@@ -524,6 +535,7 @@ class Partitioner {
       if (planned.inputs.empty()) planned.inputs = planned.graph->sources();
       needed.insert(planned.inputs.begin(), planned.inputs.end());
       for (const TensorView* tensor : planned.graph->results()) {
+        if (const TensorView* old = overwrittenBy(tensor)) needed.insert(old);
         if (outputs_.contains(tensor)) continue;
         const Boundaries& reasons = split_off_.contains(tensor) ? split_off_ : why_stored_;
         result.why_stored[tensor] =
@@ -587,7 +599,8 @@ class Partitioner {
   std::unordered_map<const TensorView*, size_t> external_readers_;  // the last of each
   std::unordered_map<const TensorView*, bool> worth_storing_;
   std::unordered_map<const TensorView*, RowValue> row_values_;
-  absl::flat_hash_map<std::vector<Expr>, size_t> latest_small_;  // kernel, by its extents
+  // A kernel, by its extents and which of them it reduces.
+  absl::flat_hash_map<std::pair<std::vector<Expr>, std::vector<bool>>, size_t> latest_small_;
 };
 
 }  // namespace

@@ -82,8 +82,8 @@ BoundFusion::BoundFusion(const Fusion& fusion, const Signature& signature, Bindi
   for (const Operation* operation : operations) {
     const TensorView* result = operation->outputs[0];
     if (const TensorView* old = overwrittenBy(result)) {
-      strides_[result] = strides_.at(old);
-      misalignments_[result] = misalignments_.at(old);
+      strides_[result] = stridesOf(old);
+      misalignments_[result] = misalignmentOf(old);
     }
   }
   for (size_t i = 0; i < fusion.outputs().size(); ++i) {

@@ -67,6 +67,7 @@ class Builder {
 
   void store(const Group::Member& member) {
     if (member.tensor->definition()->scatters()) return scatter(*member.tensor->definition());
+    if (member.is_leading) return storeLeading(member.tensor);
     const std::vector<Expr> in_space =
         placeOf(inSpaceOrder(bound_.sizesOf(member.tensor), member), member);
     Place place{.coordinates = in_space, .is_in_empty_row = member.per_element && has_empty_rows_};
@@ -109,9 +110,26 @@ class Builder {
     return coordinates;
   }
 
+  void storeLeading(const TensorView* tensor) {
+    Place place;
+    Stage::Store store{.tensor = tensor, .per_element = true};
+    const std::vector<Expr>& sizes = bound_.sizesOf(tensor);
+    for (size_t own = 0; own < sizes.size(); ++own) {
+      const size_t axis = store.strides.size();
+      place.coordinates.push_back(sizes[own] == 1 ? 0 : coordinate(axis));
+      if (sizes[own] == 1) continue;
+      store.strides.push_back(bound_.stridesOf(tensor)[own]);
+      if (!group_.reduced[axis]) continue;
+      store.length = sizes[own];
+      place.valid = {lessThan(coordinate(axis), sizes[own])};
+    }
+    store.value = compute(tensor, place);
+    stage_.stores.push_back(std::move(store));
+  }
+
   void scatter(const Operation& operation) {
     const Place place{placeOf(spaceOf(bound_, operation), {.per_element = true})};
-    Stage::Store store{operation.outputs[0], obtain(operation.operands[2], place), false,
+    Stage::Store store{operation.outputs[0], obtain(operation.operands[2], place), stage_.hasRows(),
                        std::vector<Expr>(group_.extents.size())};
     const std::vector<Expr> strides = bound_.stridesOf(store.tensor);
     for (size_t axis = 0; axis < strides.size(); ++axis) {
@@ -125,7 +143,18 @@ class Builder {
         if (position == coordinate(own)) store.strides[own] = strides[axis];
       }
     }
+    if (store.scatter && followsRows(store.scatter->index)) fail();
     stage_.stores.push_back(std::move(store));
+  }
+
+  bool followsRows(NodeId last) const {
+    std::vector<bool> follows;
+    for (NodeId each = 0; each <= last; ++each) {
+      const Node& node = stage_.nodes[each];
+      follows.push_back((node.operation != nullptr && node.operation->takesRows()) ||
+                        std::ranges::any_of(node.operands, [&](NodeId id) { return follows[id]; }));
+    }
+    return follows.back();
   }
 
   std::vector<Expr> storeStrides(const Group::Member& member) const {
@@ -186,6 +215,7 @@ class Builder {
               .dtype = tensor->dtype(),
               .per_element = place.is_in_empty_row,
               .source = tensor,
+              .coordinates = place.coordinates,
               .valid = place.valid};
     for (size_t axis = 0; axis < strides.size(); ++axis)
       node.address = node.address + place.coordinates[axis] * strides[axis];
@@ -245,6 +275,8 @@ class Builder {
       node = product(operation, place);
     } else if (operation.kind == Operation::Kind::Reduce) {
       node = resultOf(tensor, place);
+    } else if (operation.runsAlongAxis()) {
+      node = alongRow(tensor, place);
     } else if (operation.kind == Operation::Kind::Move) {
       node = move(operation, place);
     } else if (operation.kind == Operation::Kind::Gather) {
@@ -350,13 +382,38 @@ class Builder {
     if (rows_ != nullptr)
       return link(*operation, rows_->reduce(*operation, true), Link::Need::Everything);
     const NodeId first = reduce(*operation, false);
-    const size_t component =
-        std::ranges::find(operation->outputs, tensor) - operation->outputs.begin();
+    return componentOf(first, tensor, computeType(tensor->dtype()));
+  }
+
+  NodeId alongRow(const TensorView* tensor, const Place& place) {
+    const Operation* operation = tensor->definition();
+    const Place element{.coordinates = placeOf(bound_.sizesOf(tensor), {.per_element = true}),
+                        .is_in_empty_row = has_empty_rows_};
+    if (std::ranges::count(group_.reductions, operation) == 0 ||
+        place.coordinates != element.coordinates)
+      return fail();
+    if (!stage_.hasRows()) {  // its axis has one element
+      const auto own = std::ranges::find(operation->outputs, tensor) - operation->outputs.begin();
+      return obtain(operation->operands[own], element);
+    }
+    if (!reductions_.contains(operation)) {
+      Node node{.kind = Node::Kind::AlongRow,
+                .dtype = operation->outputs[0]->dtype(),
+                .per_element = true,
+                .operation = operation};
+      for (const Operand& operand : operation->operands)
+        node.operands.push_back(obtain(operand, element));
+      reductions_[operation] = add(std::move(node));
+    }
+    return componentOf(reductions_.at(operation), tensor, tensor->dtype());
+  }
+
+  NodeId componentOf(NodeId first, const TensorView* tensor, DataType dtype) {
+    const std::vector<TensorView*>& all = tensor->definition()->outputs;
+    const size_t component = std::ranges::find(all, tensor) - all.begin();
     if (component == 0) return first;
-    return add({.kind = Node::Kind::Result,
-                .dtype = computeType(tensor->dtype()),
-                .operands = {first},
-                .component = component});
+    return add(
+        {.kind = Node::Kind::Result, .dtype = dtype, .operands = {first}, .component = component});
   }
 
   using Memo = std::unordered_map<const TensorView*, std::vector<std::pair<Place, NodeId>>>;
@@ -402,11 +459,20 @@ std::vector<Expr> withoutOnes(std::vector<Expr> sizes) {
 
 bool fits(const BoundFusion& bound, const Group& group, const Group::Member& member) {
   if (const Operation& operation = *member.tensor->definition(); operation.scatters()) {
-    return group.reductions.empty() && group.product == nullptr &&
+    return (group.reductions.empty() || group.runsAlongRows()) && group.product == nullptr &&
            withoutOnes(spaceOf(bound, operation)) == group.extents;
   }
   const std::vector<Expr> sizes = inSpaceOrder(bound.sizesOf(member.tensor), member);
   const std::vector<Expr> extents = extentsOf(group, member);
+  if (member.is_leading) {
+    std::vector<Expr> own = withoutOnes(sizes);
+    const size_t along = std::ranges::find(group.reduced, true) - group.reduced.begin();
+    if (own.size() != extents.size() || along == own.size()) return false;
+    const Expr length = std::exchange(own[along], extents[along]);
+    return own == extents && std::ranges::any_of(group.reductions, [&](const Operation* each) {
+             return each->leading > 0 && length == each->leading;
+           });
+  }
   if (withoutOnes(sizes) == extents) return true;
   const std::vector<Expr> strides = inSpaceOrder(bound.stridesOf(member.tensor), member);
   const std::vector<Expr> packed = rowMajorStrides(sizes);

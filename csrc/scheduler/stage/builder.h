@@ -17,14 +17,17 @@ struct Group {
     std::vector<size_t> order = {};  // of its axes in the space, if they are permuted
     bool per_column = false;         // in the place of the rows, it spans the reduced axes
     bool is_provisional = false;
+    bool is_leading = false;  // it spans only the start of each row, of a sort
   };
 
   std::vector<Expr> extents;
   std::vector<bool> reduced;
-  std::vector<const Operation*> reductions;
+  std::vector<const Operation*> reductions;  // and scans and sorts, along the reduced axis
   std::vector<Member> stored;
   const Operation* product = nullptr;               // a matrix product that spans the space
   std::vector<const Operation*> column_reductions;  // over the axes that are not `reduced`
+
+  bool runsAlongRows() const { return std::ranges::any_of(reductions, &Operation::runsAlongAxis); }
 };
 
 // How the partitioner wants a tensor to be obtained.

@@ -26,7 +26,10 @@ class OnePassRewriter {
     new_ = old_;
     new_.nodes.clear();
     for (NodeId id = 0; id < old_.nodes.size(); ++id) renumbered_.push_back(copy(id));
-    for (Stage::Store& store : new_.stores) store.value = renumbered_[store.value];
+    for (Stage::Store& store : new_.stores) {
+      store.value = renumbered_[store.value];
+      if (store.scatter) store.scatter->index = renumbered_[store.scatter->index];
+    }
     new_.dropUnused();
     return graphOf(std::move(new_));
   }

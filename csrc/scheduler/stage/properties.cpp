@@ -41,7 +41,10 @@ StageProperties::StageProperties(const BoundFusion& bound, SharedGraph kernel, c
 
 const MemoryStream& StageProperties::dominant() const {
   return *std::ranges::max_element(streams, {}, [&](const MemoryStream& stream) {
-    const auto axes = std::ssize(stream.strides) - std::ranges::count(stream.strides, 0);
+    // A look-up of whole slices also moves along its index's axes, where it has no strides.
+    const bool takes_slices = stream.is_gather && std::ranges::count(stream.strides, 1) > 0;
+    const auto axes =
+        std::ssize(stream.strides) - (takes_slices ? 0 : std::ranges::count(stream.strides, 0));
     return std::tuple(stage.hasRows() ? stream.per_element : !stream.load, axes,
                       stream.element_bytes, stream.load.has_value());
   });

@@ -18,6 +18,7 @@ constexpr int64_t kLatitude = 4;
 void moveCoordinates(Stage& stage, const Substitution& at) {
   for (Stage::Node& node : stage.nodes) {
     node.address = substitute(node.address, at);
+    for (Expr& each : node.coordinates) each = substitute(each, at);
     node.valid = substitute(node.valid, at);
     for (Guard& guard : node.guards) guard = substitute(guard, at);
     if (const Expr* expr = node.scalar.asExpr()) node.scalar = substitute(*expr, at);
@@ -50,6 +51,7 @@ void splitAxis(Stage& stage, size_t axis, const Expr& outer, const Expr& inner) 
   };
   for (Stage::Node& node : stage.nodes) {
     node.address = facts.simplify(node.address);
+    for (Expr& each : node.coordinates) each = facts.simplify(each);
     simplify(node.valid);
     std::ranges::for_each(node.guards, simplify);
   }
@@ -116,7 +118,8 @@ std::optional<Regrouped> finished(Regrouped regrouped) {
 
 SharedGraph withoutDivisions(const SharedGraph& graph) {
   constexpr size_t kMostAxes = 12;
-  if (graph->stages.size() != 1 || graph->stages[0].scatters()) return graph;
+  if (graph->stages.size() != 1 || graph->stages[0].scatters() || graph->stages[0].runsAlongRows())
+    return graph;
   Stage stage = graph->stages[0];
   // By value, since a split replaces the address.
   const auto splits = [&](const Stage::Node& node) {

@@ -79,6 +79,9 @@ std::vector<bool> chooseKept(const Stage& stage, const std::vector<MemoryStream>
                         instructions[id] > kMostRecomputedInstructions ||
                         (bytes[id] == sizeOf(node.dtype) && instructions[id] > 1);
     }
+    // These have several results, or buffers of their own.
+    if (node.kind == Node::Kind::AlongRow || node.kind == Node::Kind::Result)
+      keep_itself[id] = false;
     if (keep_itself[id]) {
       bytes[id] = sizeOf(node.dtype);
       instructions[id] = 0;

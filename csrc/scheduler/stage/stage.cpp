@@ -23,7 +23,10 @@ Stage::NodeId Stage::add(Operation operation, const Node& like, std::vector<Node
 
 void Stage::dropUnused() {
   std::vector<bool> is_used(nodes.size());
-  for (const Store& store : stores) is_used[store.value] = true;
+  for (const Store& store : stores) {
+    is_used[store.value] = true;
+    if (store.scatter) is_used[store.scatter->index] = true;
+  }
   for (NodeId id = is_used.size(); id-- > 0;) {
     for (const NodeId operand : nodes[id].operands)
       is_used[operand] = is_used[operand] || is_used[id];
@@ -35,7 +38,10 @@ void Stage::dropUnused() {
     for (NodeId& operand : all[id].operands) operand = place[operand];
     if (is_used[id]) place[id] = add(std::move(all[id]));
   }
-  for (Store& store : stores) store.value = place[store.value];
+  for (Store& store : stores) {
+    store.value = place[store.value];
+    if (store.scatter) store.scatter->index = place[store.scatter->index];
+  }
 }
 
 bool Stage::variesInRow(const Node& node) const {
@@ -81,6 +87,17 @@ std::vector<const TensorView*> KernelGraph::results() const {
 }
 
 int instructionsFor(const Operation& operation) {
+  constexpr int kInstructionsToSort = 64;
+  if (operation.kind == Operation::Kind::Sort) return kInstructionsToSort;
+  if (operation.kind == Operation::Kind::Scan) {
+    int instructions = 0;
+    for (const Merge::Step& step : operation.merge->steps) {
+      if (!step.opcode) continue;
+      instructions += instructionsFor(
+          {.kind = Operation::Kind::Pointwise, .opcode = *step.opcode, .operand_type = step.dtype});
+    }
+    return 2 * instructions;  // up through a thread's elements, and down again
+  }
   if (operation.kind == Operation::Kind::Reduce) return operation.outputs.size() > 1 ? 6 : 1;
   if (operation.kind != Operation::Kind::Pointwise) return operation.operands.size() > 1 ? 2 : 0;
   const int scale = operation.operand_type == DataType::Double ? 4 : 1;
@@ -98,6 +115,9 @@ int instructionsFor(const Operation& operation) {
     case Opcode::Fmod:
     case Opcode::Remainder:
     case Opcode::Pow:
+    case Opcode::Gcd:
+    case Opcode::Digamma:
+    case Opcode::Zeta:
     case Opcode::Philox: return 60;
     case Opcode::Fma:
     case Opcode::Copysign: return 1;
@@ -107,7 +127,7 @@ int instructionsFor(const Operation& operation) {
 
 int instructionsFor(const Stage::Node& node) {
   using Kind = Stage::Node::Kind;
-  if (node.kind == Kind::Apply || node.kind == Kind::Reduce)
+  if (node.kind == Kind::Apply || node.kind == Kind::Reduce || node.kind == Kind::AlongRow)
     return instructionsFor(*node.operation);
   return node.kind == Kind::Scalar || node.kind == Kind::Result ? 0 : 1;
 }

@@ -21,10 +21,11 @@ struct Stage {
       Linked,  // what another stage gives for this position
       Scalar,  // `scalar`
       Cast,
-      Select,  // the first operand whose guard holds, or else the last
-      Apply,   // the pointwise `operation`
-      Reduce,  // the reduction `operation`, and its first result
-      Result,  // result number `component` of the operand, a Reduce
+      Select,    // the first operand whose guard holds, or else the last
+      Apply,     // the pointwise `operation`
+      Reduce,    // the reduction `operation`, and its first result
+      AlongRow,  // the scan or the sort `operation`, and its first result
+      Result,    // result number `component` of the operand, a Reduce or an AlongRow
     };
 
     Kind kind;
@@ -34,7 +35,8 @@ struct Stage {
     bool across_rows = false;  // of a Reduce that keeps the reduced axes, for a link
 
     const TensorView* source = nullptr;
-    Expr address;  // in elements
+    Expr address;                   // in elements
+    std::vector<Expr> coordinates;  // the same on each axis of the source, where they are known
     Guard valid;
     fusewright::Scalar scalar = 0;
     std::vector<Guard> guards;
@@ -58,6 +60,7 @@ struct Stage {
     std::vector<Expr> strides;    // one for each axis of the space; unused ones are 0
     bool is_provisional = false;  // it is dropped unless a later kernel turns out to read it
     std::optional<Scatter> scatter = std::nullopt;
+    std::optional<Expr> length = std::nullopt;  // if it takes only the start of each row
 
     Expr address() const;
   };
@@ -73,6 +76,15 @@ struct Stage {
   // It may have no rows all the same, since axes of one element are not in its space.
   bool hasReduction() const {
     return std::ranges::count(nodes, Node::Kind::Reduce, &Node::kind) > 0;
+  }
+  bool has(Operation::Kind kind) const {
+    return std::ranges::any_of(nodes, [&](const Node& node) {
+      return node.operation != nullptr && node.operation->kind == kind;
+    });
+  }
+  // Then it has one reduced axis, which must stay whole and in order.
+  bool runsAlongRows() const {
+    return std::ranges::count(nodes, Node::Kind::AlongRow, &Node::kind) > 0;
   }
   bool scatters() const {
     return std::ranges::any_of(stores, [](const Store& each) { return each.scatter.has_value(); });
@@ -133,7 +145,7 @@ inline SharedGraph graphOf(Stage stage) {
 
 // The most that one value may expand to. They bound a kernel's registers and compile time.
 inline constexpr size_t kMostNodesInValue = 256;
-inline constexpr size_t kMostLoadsInValue = 24;
+inline constexpr size_t kMostLoadsInValue = 27;  // a window of 3 x 3 x 3
 
 // Instructions that an operation costs for one element, roughly.
 int instructionsFor(const Operation& operation);

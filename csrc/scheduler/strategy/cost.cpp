@@ -75,7 +75,8 @@ double streamingTime(const Work& work, const Target& target, const Rates& rates)
                                            (rates.cluster_wait + rates.cluster_barrier),
                                        1.0);
   const double one_block =
-      work.round_trips * rates.round_trip + cluster_waits * rates.cluster_wait +
+      work.round_trips * (1 + work.look_ups) * rates.round_trip +
+      cluster_waits * rates.cluster_wait +
       work.instructions / (sm.blocks * real(work.threads)) * rates.instruction_latency;
 
   double cubes = 0;

@@ -27,6 +27,7 @@ struct Work {
 
   // What a block waits for, one after another.
   double round_trips = 0;  // to memory
+  double look_ups = 0;     // in each of those: more trips, since an index must arrive first
   double cluster_barriers = 0;
   double grid_barriers = 0;
 

@@ -25,20 +25,31 @@ void transformRows(TensorView* tensor, const Role& role, const RowSchedule& sche
                              role.per_element ? layout.order.size() - layout.row_rank : 0);
   IterDomain* lanes = loops.peel(is_inner ? row : rows, layout.vector, row_start);
   IterDomain* x = loops.peel(is_inner ? row : rows, schedule.threads_x);
+  IterDomain* consecutive =
+      schedule.scans && !is_inner ? loops.peel(row, schedule.unroll) : nullptr;
   IterDomain* y = loops.peel(is_inner ? rows : row, schedule.threads_y);
   // A row in registers has no serial loop: all that is left of it is unrolled.
-  IterDomain* unrolled = schedule.storage == RowStorage::Registers
-                             ? std::exchange(row, nullptr)
-                             : loops.peel(row, schedule.unroll);
+  IterDomain* unrolled = schedule.storage == RowStorage::Registers ? std::exchange(row, nullptr)
+                         : consecutive != nullptr                  ? nullptr
+                                                  : loops.peel(row, schedule.unroll);
   IterDomain* shares = loops.peel(row, blocks);
   loops.arrange({{rows, BIDx},
                  {shares, BIDy},
                  {is_inner ? y : nullptr, TIDy},
                  {row, schedule.unswitches ? Unswitch : Serial},
                  {unrolled, Unroll},
+                 {consecutive, Unroll},
                  {is_inner ? nullptr : y, TIDy},
                  {x, TIDx},
                  {lanes, role.laneType()}});
+}
+
+// A load whose address needs nothing that the kernel computes.
+bool isKnownAhead(const Stage& stage, const Stage::Node& node) {
+  return node.kind == Stage::Node::Kind::Load &&
+         std::ranges::all_of(node.operands, [&](Stage::NodeId index) {
+           return stage.nodes[index].kind == node.kind && stage.nodes[index].operands.empty();
+         });
 }
 
 void applyRows(KernelWriter& writer, const Stage& stage, const RowSchedule& schedule,
@@ -61,6 +72,8 @@ void applyRows(KernelWriter& writer, const Stage& stage, const RowSchedule& sche
        .after_load =
            [&](TensorView* load, const Stage::Node& node) {
              if (stage.isWeight(node)) weights.push_back(load);
+             if (schedule.prefetches && node.per_element && isKnownAhead(stage, node))
+               load->circularBuffer(2);
            }});
   if (loops || !schedule.layout.along_rows || schedule.layout.row_rank == 0) return;
   // A vector at a time, which spares registers.
@@ -105,6 +118,10 @@ Work workOf(const StageProperties& properties, const RowSchedule& schedule) {
   counter.combine(layout.along_rows ? 1 : layout.vector, lanes, schedule.threadsInRow() / lanes,
                   schedule.blocks_per_row, schedule.is_cluster);
 
+  if (schedule.scans) {
+    counter.scan(real(layout.along_rows ? steps : ceilDiv(steps, schedule.unroll) * layout.vector),
+                 schedule.threadsInRow());
+  }
   Work& work = counter.work;
   const std::vector<uint64_t> passes = passesComputing(properties.stage, schedule.kept);
   const std::vector<uint64_t> reading = passesComputing(properties.stage, {});
@@ -118,6 +135,7 @@ Work workOf(const StageProperties& properties, const RowSchedule& schedule) {
       loading |= passes[*stream.load];
   }
   work.round_trips = real(std::max<int64_t>(std::popcount(loading) * rounds, 1));
+  if (schedule.scans && schedule.blocks_per_row > 1) work.grid_barriers += real(rounds);
   work.instructions += work.blocks * real(threads) * instructionsAtEnds(properties, schedule);
   work.registers += schedule.unroll * registersForLoads(properties, layout.vector);
   for (size_t id = 0; id < schedule.kept.size(); ++id) {
@@ -192,7 +210,18 @@ bool RowSchedule::fitsRegisters(const StageProperties& properties, int64_t most_
          held * properties.instructions <= 4 * properties.budgets.unrolled_instructions;
 }
 
-Candidate candidateFor(const StageProperties& properties, const RowSchedule& schedule) {
+int64_t largestClusterFor(const StageProperties& properties) {
+  return properties.stage.runsAlongRows()
+             ? 1
+             : std::max<int64_t>(properties.target.largestCluster(), 1);
+}
+
+Candidate candidateFor(const StageProperties& properties, const RowSchedule& given) {
+  RowSchedule schedule = given;
+  schedule.scans = properties.stage.has(Operation::Kind::Scan);
+  schedule.prefetches = schedule.scans && schedule.storage == RowStorage::None &&
+                        stepsOfThread(properties, schedule) > 2 * schedule.unroll &&
+                        schedule.blocksOfRows(properties) <= 4 * properties.target.sm_count;
   const StageLayout& layout = schedule.layout;
   const bool is_shared = schedule.storage == RowStorage::Shared;
   const Work work = workOf(properties, schedule);
@@ -203,7 +232,9 @@ Candidate candidateFor(const StageProperties& properties, const RowSchedule& sch
   const std::vector<NodeStorage> storage =
       storedIn(is_shared ? NodeStorage::Shared : NodeStorage::Registers, schedule.kept);
   return {.name = str(layout.along_rows ? "inner" : "outer",
-                      kNames.at(static_cast<size_t>(schedule.storage)),
+                      schedule.scans && schedule.storage == RowStorage::None
+                          ? " scan"
+                          : kNames.at(static_cast<size_t>(schedule.storage)),
                       schedule.is_cluster ? ", across a cluster"
                       : has_grid_barrier  ? ", across blocks"
                                           : ""),
@@ -245,7 +276,8 @@ void addStreaming(const StageProperties& properties, RowSchedule schedule, Candi
     }
   };
   add(1, false);
-  for (int64_t sharing = 2; sharing <= std::min(most, target.largestCluster()); sharing *= 2) {
+  for (int64_t sharing = 2; sharing <= std::min(most, largestClusterFor(properties));
+       sharing *= 2) {
     if (schedule.storage == RowStorage::None && blocks * sharing <= 16 * target.sm_count &&
         2 * blocks * sharing >= target.sm_count)
       add(sharing, true);
@@ -274,7 +306,7 @@ void addInShared(const StageProperties& properties, RowSchedule schedule, Candid
     if (candidate.work.shared_bytes <= target.shared_bytes_per_block)
       candidates.push_back(std::move(candidate));
   };
-  for (int64_t sharing = 1; sharing <= std::max<int64_t>(target.largestCluster(), 1); sharing *= 2)
+  for (int64_t sharing = 1; sharing <= largestClusterFor(properties); sharing *= 2)
     add(sharing, sharing > 1);
   const int64_t sharing = target.sm_count / schedule.blocksOfRows(properties);
   if (sharing > 1 && schedule.threads_x * schedule.threads_y == properties.budgets.large_block)

@@ -22,6 +22,11 @@ struct RowSchedule {
   bool is_cluster = false;
   bool unswitches = false;  // full steps of the serial loop take a copy without guards
 
+  // Set by `candidateFor`. A scan's blocks wait at a barrier in each step, so a thread takes
+  // consecutive elements of a column, and may load the next step's ahead.
+  bool scans = false;
+  bool prefetches = false;
+
   int64_t threadsInRow() const { return layout.along_rows ? threads_x : threads_y; }
   int64_t blocksOfRows(const StageProperties& properties) const;
   ThreadMap threadMap(const StageProperties& properties) const;
@@ -32,6 +37,9 @@ struct RowSchedule {
   // Whether it keeps something, and a block then holds at most `most_bytes` in its registers.
   bool fitsRegisters(const StageProperties& properties, int64_t most_bytes) const;
 };
+
+// 1 for a scan, whose blocks meet in global memory.
+int64_t largestClusterFor(const StageProperties& properties);
 
 Candidate candidateFor(const StageProperties& properties, const RowSchedule& schedule);
 

@@ -86,7 +86,7 @@ RowSchedule rowsInRegisters(const StageProperties& properties) {
 // Several blocks should fit an SM, so that some load while others compute. A cluster's barrier is
 // dear, so one block keeps a larger row than each of a cluster would.
 int64_t clusterBlocksFor(const StageProperties& properties, int64_t bytes) {
-  if (!properties.target.hasClusters()) return 1;
+  if (largestClusterFor(properties) < kMaxClusterBlocks) return 1;
   if (properties.rows * kMaxClusterBlocks <= 2 * properties.target.sm_count)
     return kMaxClusterBlocks;
   return bytes <= properties.budgets.shared_row

@@ -44,9 +44,11 @@ struct Problem {
   std::optional<StageProperties> properties;  // unless it is a recurrence
   bool wants_all = false;                     // candidates, even if the first is good enough
 
-  // Null unless the kernel has only one stage.
+  // Null unless the kernel has only one stage, and that has no sort.
   const StageProperties* alone() const {
-    return graph->stages.size() == 1 && properties ? &*properties : nullptr;
+    return graph->stages.size() == 1 && properties && !properties->stage.has(Operation::Kind::Sort)
+               ? &*properties
+               : nullptr;
   }
   // Whether a kernel of this time is far enough from the floor for a search to pay.
   bool isWorthImproving(const Candidate& best, double time) const;

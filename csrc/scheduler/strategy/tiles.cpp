@@ -291,7 +291,9 @@ class TilePlanner {
 
 Candidates tileCandidates(const StageProperties& properties, bool searches) {
   constexpr int64_t kUsualTileBytes = 8192;
-  if (properties.stage.scatters() || properties.rows * properties.width <= 1) return {};
+  if (properties.stage.scatters() || properties.stage.runsAlongRows() ||
+      properties.rows * properties.width <= 1)
+    return {};
   const Budgets& budgets = properties.budgets;
   const int64_t usual = kUsualTileBytes / properties.dominant().element_bytes;
   const int64_t most =

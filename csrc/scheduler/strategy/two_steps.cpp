@@ -31,7 +31,7 @@ Candidates offerTwoSteps(const Problem& problem) {
       problem.alone()->width < 2 * kShortestRow || problem.alone()->rows == 0)
     return {};
   const StageProperties merged = inOnePass(*problem.alone(), OnePass::All);
-  if (!makesOnePass(merged.stage)) return {};
+  if (!makesOnePass(merged.stage) || merged.stage.runsAlongRows()) return {};
 
   const int64_t sms = problem.target.sm_count;
   const int64_t vector = kMaxVectorBytes / merged.dominant().element_bytes;

@@ -29,6 +29,7 @@ void WorkCounter::moveGlobal(const MemoryStream& stream, const ThreadMap& map, d
   const double warps = all_threads_ / kWarpSize * vectors * passes;
   work.instructions += warps * kWarpSize * (access.instructions + 1);
   work.access_cycles += warps * access.cycles;
+  work.look_ups += stream.is_gather && stream.load ? 1 : 0;
 
   const double bytes = real(stream.bytes);
   const Footprint footprint = footprintOf(stream, map);
@@ -117,6 +118,17 @@ void WorkCounter::combine(int64_t results, int64_t lanes, int64_t partials, int6
     if (partials > 1) work.shared_bytes += takes_turns ? scratch / results : scratch;
   }
   if (blocks > 1) (is_cluster ? work.cluster_barriers : work.grid_barriers) += passes;
+}
+
+void WorkCounter::scan(double times, int64_t threads) {
+  const double shuffles = threads == 1 ? 0 : 2 * std::log2(real(threads));
+  for (const Stage::Node& node : properties_.stage.nodes) {
+    if (node.kind != Stage::Node::Kind::AlongRow) continue;
+    const double words = real(std::ssize(node.operands));
+    work.instructions +=
+        all_threads_ * times * shuffles * (2 * words + instructionsFor(node) / 2.0);
+    work.access_cycles += all_threads_ / kWarpSize * times * shuffles * words;
+  }
 }
 
 void WorkCounter::sweep(const ThreadMap& map, bool along_rows, const std::vector<bool>& kept,

@@ -22,6 +22,8 @@ class WorkCounter {
   // Each reduction of the stage, for `results` at once, across `lanes` of a warp, then `partials`
   // in a block, then `blocks`.
   void combine(int64_t results, int64_t lanes, int64_t partials, int64_t blocks, bool is_cluster);
+  // Each scan of the stage, `times` across `threads`.
+  void scan(double times, int64_t threads);
   // All loads, arithmetic and stores, where a thread takes `vectors` of its row or of the stage.
   void sweep(const ThreadMap& map, bool along_rows, const std::vector<bool>& kept, double vectors);
 

@@ -145,5 +145,6 @@ def test_symbols_and_scalars_take_their_values_from_the_call(place):
 @pytest.mark.parametrize("dtype", list(fw.DataType))
 def test_each_type_crosses_both_ways(run, place, dtype):
     assert fw.DataType.of(dtype.to_torch()) is dtype
-    x = torch.arange(5, device=place).to(dtype.to_torch())
-    assert_close(run(lambda x: fw.flip(x, [0]), x)[0], x.flip(0))
+    counted = torch.arange(5, device=place)
+    x, flipped = (each.to(dtype.to_torch()) for each in (counted, counted.flip(0)))
+    assert_close(run(lambda x: fw.flip(x, [0]), x)[0], flipped, rtol=0, atol=0)

@@ -131,7 +131,7 @@ def test_tensors_without_plain_memory_are_refused(define):
         (FakeTensorMode().from_tensor(torch.ones(4)), "has no memory of its own"),
         (torch.ones(4).to_sparse(), "is of layout torch.sparse_coo"),
         (torch.ones(4, dtype=torch.complex64), "is of type torch.complex64"),
-        (torch.ones(4).to(torch.float8_e4m3fn), "is of type torch.float8_e4m3fn"),
+        (torch.ones(4).to(torch.float8_e4m3fnuz), "is of type torch.float8_e4m3fnuz"),
         (torch.empty(4, dtype=torch.bits8), "is of type torch.bits8"),
         (torch._efficientzerotensor(4), "has no memory of its own"),
     ]:
