@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 from torch import fx
+from torch._decomp import decompositions
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._functorch._aot_autograd import graph_compile
@@ -14,13 +15,15 @@ from torch._subclasses import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .floats import floats_to_tensors
+from .gradients import embedding_bag, scans_as_gradient_of_cumprod, upsample_nearest
 
 
 def repair_capture(gm: fx.GraphModule) -> None:
     modules = [each for each in gm.modules() if isinstance(each, fx.GraphModule)]
     for module in modules:
         edits = [
-            _inline_region(node) or _unfold_by_strides(node) for node in list(module.graph.nodes)
+            _inline_region(node) or _unfold_by_strides(node) or _open_bags(node)
+            for node in list(module.graph.nodes)
         ]
         # PyTorch 2.16 inlines some regions itself, and leaves a submodule's code as it was.
         if any(edits) or module is not gm:
@@ -58,6 +61,13 @@ def _unfold_by_strides(node: fx.Node) -> bool:
     return True
 
 
+def _open_bags(node: fx.Node) -> bool:
+    if node.target is not torch.nn.functional.embedding_bag:
+        return False
+    node.target = embedding_bag
+    return True
+
+
 def _guard_storage_offsets(gm: fx.GraphModule, nodes: list[fx.Node]) -> None:
     """An offset that the user wrote counts from the start of a storage, unlike tracing's own."""
 
@@ -90,5 +100,7 @@ def tracing_repaired() -> Iterator[None]:
             "compute_required_storage_length",
             lambda sizes, strides, _: length_of(sizes, strides, 0),
         ),
+        scans_as_gradient_of_cumprod(),
+        mock.patch.object(decompositions, "_upsample_nearest", upsample_nearest),
     ):
         yield

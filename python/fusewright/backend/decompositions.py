@@ -9,6 +9,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch._prims_common import get_computation_dtype
 
+from .convolutions import convolution, convolution_backward
 from .fakes import hint_of, tensors_in
 from .lowerings import LOWERINGS, VIEWS
 from .lowerings.reductions import MEAN, NO_REDUCTION
@@ -21,25 +22,27 @@ aten = torch.ops.aten
 
 # PyTorch's own decompositions of these give only operations that we generate.
 _FROM_PYTORCH = """
-    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _prelu_kernel
-    _prelu_kernel_backward _weight_norm_interface addr alias_copy aminmax batch_norm_backward
-    binary_cross_entropy_backward binary_cross_entropy_with_logits celu
-    channel_shuffle count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed
-    diagonal_copy dist elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
-    hardsigmoid_backward hardswish hardswish_backward heaviside huber_loss
-    huber_loss_backward isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace
-    log_sigmoid_backward log_sigmoid_forward logaddexp2 logit logit_backward logsumexp mish
-    mish_backward mse_loss mse_loss_backward nansum narrow_copy norm permute_copy pixel_shuffle
-    pixel_unshuffle rad2deg rot90 sinc smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
-    soft_margin_loss_backward softplus softplus_backward softshrink special_entr special_xlog1py
-    split_with_sizes_copy squeeze_copy stack t_copy trace transpose_copy unsqueeze_copy
-    view_copy xlogy
+    _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _chunk_cat
+    _prelu_kernel _prelu_kernel_backward _unsafe_masked_index _unsafe_masked_index_put_accumulate
+    _weight_norm_interface addmv addr alias_copy aminmax batch_norm_backward
+    binary_cross_entropy_backward binary_cross_entropy_with_logits block_diag celu channel_shuffle
+    count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed diagonal_copy dist
+    dot elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
+    hardsigmoid_backward hardswish hardswish_backward heaviside huber_loss huber_loss_backward
+    im2col isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace
+    log_sigmoid_backward log_sigmoid_forward logaddexp2 logit logit_backward logspace logsumexp
+    max_unpool2d max_unpool3d mish mish_backward mse_loss mse_loss_backward mv mvlgamma nansum
+    narrow_copy norm permute_copy pixel_shuffle pixel_unshuffle rad2deg renorm rot90 sinc
+    smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward softplus
+    softplus_backward softshrink special_entr special_xlog1py split_with_sizes_copy squeeze_copy
+    stack t_copy take trace transpose_copy tril_indices triu_indices unbind_copy unfold_copy
+    unsqueeze_copy vdot view_copy xlogy
 """
 
 # Optimizers call these on lists. Taken apart, each parameter's whole update is one kernel.
 _FOR_EACH = """
-    abs add addcdiv addcmul clamp_max clamp_min copy div lerp maximum minimum mul neg pow reciprocal
-    rsqrt sign sqrt sub
+    abs add addcdiv addcmul clamp_max clamp_min copy div lerp maximum minimum mul neg norm pow
+    reciprocal rsqrt sign sqrt sub
 """
 
 
@@ -92,6 +95,22 @@ def _shrink_backward(grad: torch.Tensor, x: torch.Tensor, width: float) -> torch
     return torch.where((x >= -width) & (x <= width), 0, grad)
 
 
+def _masked_scatter(x: torch.Tensor, mask: torch.Tensor, source: torch.Tensor) -> Any:
+    """Too short a source shows as a bad index."""
+    if source.dtype != x.dtype or mask.dtype != torch.bool or source.numel() == 0:
+        return NotImplemented
+    x, mask = torch.broadcast_tensors(x, mask)
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.flatten()[places].view(x.shape), x).contiguous()
+
+
+def _angle(x: torch.Tensor) -> Any:
+    if x.is_complex():
+        return NotImplemented
+    x = x if x.is_floating_point() else x.to(torch.get_default_dtype())
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
 def _scatter_into_own_rows(op: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Eager gives a dense result for an expanded operand, where tracing would keep stride 0."""
     pairs = zip(x.shape, x.stride(), strict=True) if x.layout == torch.strided else ()
@@ -105,8 +124,11 @@ def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:
     rows = [
         [each[i] if isinstance(each, list | tuple) else each for each in args] for i in range(count)
     ]
+    if name == "norm" and len(args) > 2:
+        rows, kwargs = [row[:2] for row in rows], {"dtype": args[2]}
     if name not in ("addcdiv", "addcmul"):
-        function = getattr(aten, {"maximum": "clamp_min", "minimum": "clamp_max"}.get(name, name))
+        renamed = {"maximum": "clamp_min", "minimum": "clamp_max", "norm": "linalg_vector_norm"}
+        function = getattr(aten, renamed.get(name, name))
         return [function(*row, **kwargs) for row in rows]
     if isinstance(args[-1], torch.Tensor):  # it holds a factor for each
         return NotImplemented
@@ -140,6 +162,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
             table[overload] = functools.partial(_for_each, name)
     for op in SCATTERS:
         table[op] = functools.partial(_scatter_into_own_rows, op)
+    table[aten.convolution.default] = convolution
+    table[aten.convolution_backward.default] = convolution_backward
+    table[aten.masked_scatter.default] = _masked_scatter
+    table[aten.angle.default] = _angle
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     table[aten.nll_loss2d_backward.default] = _nll_loss_backward
     table[aten.binary_cross_entropy.default] = _binary_cross_entropy

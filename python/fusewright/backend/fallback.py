@@ -24,10 +24,10 @@ from .library_calls import (
     product_call,
 )
 from .lowerings import LOWERINGS, VIEWS, is_alias, readers_of
+from .lowerings.scatters import is_scatter
 from .offsets import call_at_offset, relative_offset
 from .options import Options
 from .program import OFFER_IDS, Script
-from .scatters import is_scatter
 from .steps import Operand, Result, Slot, Step, View, as_operand, same
 from .symbols import Symbols
 from .values import HANDLE_LAYOUT, Placement, Value, is_number

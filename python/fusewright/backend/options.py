@@ -20,6 +20,7 @@ class Options:
     simulate: bool = False
     matmul: str = "auto"  # or "fused", or "aten"
     cuda_graphs: bool = False
+    deterministic: bool = False
 
 
 def parse_options(given: Mapping[str, object] | None, mode: str | None = None) -> Options:
@@ -36,9 +37,8 @@ def parse_options(given: Mapping[str, object] | None, mode: str | None = None) -
     matmul = given["matmul"]
     if matmul not in ("auto", "fused", "aten"):
         raise ValueError(f"the option matmul must be 'auto', 'fused' or 'aten', but is {matmul!r}")
-    return Options(
-        str(fallback), _flag(given, "simulate"), str(matmul), _flag(given, "cuda_graphs")
-    )
+    flags = {name: _flag(given, name) for name in ("simulate", "cuda_graphs", "deterministic")}
+    return Options(fallback=str(fallback), matmul=str(matmul), **flags)
 
 
 def _flag(given: Mapping[str, object], name: str) -> bool:

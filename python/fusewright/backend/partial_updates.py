@@ -17,7 +17,7 @@ from .editing import Editor
 from .fakes import all_equal, fake_of, may_overlap, mutates, storages_of, tensors_in
 from .lowerings import is_alias, readers_of
 from .lowerings.registry import functional_overloads
-from .scatters import is_scatter
+from .lowerings.scatters import is_scatter
 
 aten = torch.ops.aten
 

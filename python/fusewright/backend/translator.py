@@ -21,12 +21,13 @@ from .inputs import Inputs
 from .lowerings import LOWERINGS, VIEWS, Op, Unsupported
 from .lowerings.creation import SEED
 from .lowerings.products import PRODUCTS
+from .lowerings.registry import Context, cast
+from .lowerings.scatters import is_scatter, lower_scatter
 from .mutations import copies_made_in_place
 from .options import Options
 from .overflow import has_overflowing_scalar
 from .partial_updates import has_partial_update, window, write_parts_alone
 from .program import Program, Script
-from .scatters import is_scatter, lower_scatter
 from .symbols import Symbols, depends_on_data
 from .values import Placement, Value, is_number
 
@@ -41,14 +42,16 @@ def translate(
     is_backward: bool,
 ) -> Program:
     """Kernels are generated for the tensors on `device`."""
-    translator = Translator(device, options, is_backward)
+    translator = Translator(module, device, options, is_backward)
     with translator.fusion:
-        translator.add_graph(module)
+        translator.add_graph()
     return Program(translator.script, set(translator.symbols.slots.values()), device)
 
 
 class Translator:
-    def __init__(self, device: torch.device, options: Options, is_backward: bool) -> None:
+    def __init__(
+        self, module: fx.GraphModule, device: torch.device, options: Options, is_backward: bool
+    ) -> None:
         self.fusion = fw.Fusion()
         self.script = Script(self.fusion)
         self._options = options
@@ -56,12 +59,15 @@ class Translator:
         # Then the planner weighs each product's kernel against cuBLAS.
         self._may_choose_library = options.matmul == "auto" and options.fallback != "error"
         self.symbols = Symbols()
+        is_ordered = options.deterministic or torch.are_deterministic_algorithms_enabled()
+        self._context = Context(module, self.fusion, self.symbols, not is_backward, is_ordered)
         self.values: dict[fx.Node, Value] = {}
         self._placement = Placement(device, self.symbols)
         self._inputs = Inputs(self.script, self.symbols, self._placement)
         self._fallback = Fallback(self.script, self.symbols, self._placement, options, self.values)
 
-    def add_graph(self, module: fx.GraphModule) -> None:
+    def add_graph(self) -> None:
+        module = self._context.module
         graph = module.graph
         if any(map(has_partial_update, graph.find_nodes(op="call_function", target=_COPY))):
             graph = deepcopy(graph)  # the caller's stays functional
@@ -129,7 +135,7 @@ class Translator:
         return self._fallback.call(node, is_late=False)
 
     def _op(self, node: fx.Node) -> Op:
-        return Op(node, self.fusion, self.symbols, self.values)
+        return Op(node, self._context, self.values)
 
     def _has_lowering(self, node: fx.Node) -> bool:
         if node.target not in LOWERINGS or self._has_overflowing_scalar(node):
@@ -141,11 +147,11 @@ class Translator:
         return True
 
     def _has_overflowing_scalar(self, node: fx.Node) -> bool:
+        if not isinstance(node.target, torch._ops.OpOverload):
+            return False
         args, kwargs = map_arg(node.args, fake_of), map_arg(node.kwargs, fake_of)
         dtype = tensors_in(fake_of(node))[0].dtype
-        # A backward is compiled after Dynamo has taken its guards.
-        may_guard = not self._is_backward
-        return has_overflowing_scalar(node.target, args, kwargs, dtype, may_guard)
+        return has_overflowing_scalar(node.target, args, kwargs, dtype, self._context.may_guard)
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         """For a number. A custom operator's is only what its fake implementation made up."""
@@ -223,7 +229,7 @@ class Translator:
         are_ours = all(self._placement.is_ours(fake_of(each)) for each in node.all_input_nodes)
         if old.base is None and is_scatter(node) and are_ours:
             with suppress(Unsupported):
-                new = lower_scatter(self._op(node))
+                new = lower_scatter(self._op(node), is_in_place=True)
                 self.script.has_kernels = self.script.needs_plan = True
                 return Value(old.fake, define=lambda: new)
         return self._fallback.overwrite(node)
@@ -234,7 +240,7 @@ class Translator:
             new = fw.expand(source.symbolic, self.symbols.sizes(target.fake.shape))
         except Unsupported:
             return self._fallback.call(copy, is_late=True)
-        self.fusion.alias_output_to_input(fw.cast_op(target.symbolic.dtype, new), target.symbolic)
+        self.fusion.alias_output_to_input(fw.set(cast(new, target.symbolic.dtype)), target.symbolic)
         self.script.new_result_slot()
         self.script.has_kernels = True
         return target

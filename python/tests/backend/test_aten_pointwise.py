@@ -3,7 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import INF, NAN, check, check_gradients, integers, normal, tensor
+from backend_support import INF, NAN, check, check_gradients, compiled, integers, normal, tensor
+
+import fusewright as fw
 
 REALS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
@@ -96,6 +98,51 @@ def test_binary_on_integers(dtype):
     shifts = {"left": lambda a, b: a << (b & 3), "right": lambda a, b: a >> (b & 3)}
     table = BINARY | DIVIDING | BITWISE | COMPOUND | shifts
     check(all_of(table), (values[:, None], values[values != 0]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_special_functions(dtype):
+    values = special(dtype)
+    finite = values[values.isfinite()]
+    check(all_of(named(torch, "erfinv digamma frexp")), (values,))
+    check(all_of(named(torch, "i0 sinc")), (finite,))
+    check(lambda x: [x.polygamma(order) for order in range(4)], (finite * 1.01 + 0.1,))
+    check(torch.special.zeta, (finite[:, None].double(), finite[finite > 0]))
+    check(torch.nextafter, (values[:, None].float(), values.float()), tolerance=0)
+    check(torch.ldexp, (values[:, None], tensor([-3, 0, 5], torch.int32)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_angles_and_products_with_vectors(dtype):
+    def fn(m, v):
+        return m @ v, v @ v, m[:, 0].addmv(m, v, beta=0.5)
+
+    check(torch.angle, (special(dtype).float(),))
+    check(fn, (normal(5, 3, dtype=dtype), normal(3, dtype=dtype)))
+
+
+def test_common_divisors_and_multiples():
+    values = tensor([-12, -1, 0, 1, 18, 35, 2**20])
+    check(all_of(named(torch, "gcd lcm")), (values[:, None], values))
+
+
+def test_reals_out_of_range_become_integers_as_on_a_gpu():
+    x = tensor([NAN, INF, -INF, 3e9, -2.9])
+    wide, narrow = compiled(lambda x: (x.long(), x.int()))(x)
+    assert wide.tolist() == [-(2**63), 2**63 - 1, -(2**63), 3 * 10**9, -2]
+    assert narrow.tolist() == [0, 2**31 - 1, -(2**31), 2**31 - 1, -2]
+    if x.is_cuda:
+        assert (wide.tolist(), narrow.tolist()) == (x.long().tolist(), x.int().tolist())
+
+
+def test_clipping_many_tensors_takes_few_kernels():
+    def fn(*gradients):
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        return torch._foreach_mul(gradients, 1 / norm.clamp(min=1))
+
+    check(fn, [normal(*sizes) for sizes in [(5, 8), (8,)] * 7])
+    many = [torch.empty(sizes, device="meta") for sizes in [(500, 800), (800,)] * 24]
+    assert len(fw.explain(fn, *many).kernels) < len(many) // 3
 
 
 def test_binary_on_bools():

@@ -240,7 +240,7 @@ def test_chains_of_views_longer_than_the_stack(dynamic):
             x = x[None][0]
         return x
 
-    check(lambda x: turned(x.cumsum(0)) * 2, (normal(3, 4),), dynamic=dynamic, fallback="aten")
+    check(lambda x: turned(x.mode(0)[0]) * 2, (normal(3, 4),), dynamic=dynamic, fallback="aten")
 
 
 @pytest.mark.gpu

@@ -39,8 +39,8 @@ def test_options_are_those_of_torch_compile():
     assert fw.explain(torch.mm, x, x).fallback_ops == ["aten.mm.default"]
     fused = fw.explain(torch.mm, x, x, options={"matmul": "fused"})
     assert fused.fallback_ops == [] and len(fused.kernels) == 1
-    with pytest.raises(FallbackError, match="cumsum"):
-        fw.explain(torch.cumsum, x, 0, options={"fallback": "error"})
+    with pytest.raises(FallbackError, match="mode"):
+        fw.explain(torch.mode, x, 0, options={"fallback": "error"})
     with pytest.raises(ValueError, match="no option 'matmull'"):
         fw.explain(torch.sin, x, options={"matmull": "fused"})
 

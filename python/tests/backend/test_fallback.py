@@ -22,19 +22,19 @@ aten = torch.ops.aten
 
 def test_one_plan_holds_kernels_and_calls(programs):
     def fn(x, w):
-        values, order = ((x + 1) @ w).relu().sort(dim=1, stable=True)
-        return values.cumsum(0) * 2, order
+        values, order = ((x + 1) @ w).exp().nanmedian(1)
+        return values.mode(0).values * 2, order
 
     check(fn, (normal(4, 5), normal(5, 6)), fallback="aten")
     assert len(programs) == 1
-    assert fallbacks(programs) == ["aten.mm.default", "aten.sort.stable", "aten.cumsum.default"]
+    assert fallbacks(programs) == ["aten.mm.default", "aten.nanmedian.dim", "aten.mode.default"]
 
 
 def test_a_fallback_can_be_made_an_error():
     with pytest.raises(
-        Exception, match=r"aten.cumsum.default\(torch.float32\[3\] on .* through ATen"
+        Exception, match=r"aten.mode.default\(torch.float32\[3\] on .* through ATen"
     ):
-        compiled(lambda x: x.cumsum(0))(normal(3))
+        compiled(lambda x: x.mode(0))(normal(3))
 
 
 @pytest.mark.parametrize("error", [fw.Error, fw.InternalError])

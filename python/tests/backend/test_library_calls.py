@@ -12,6 +12,7 @@ from backend_support import (
     check,
     check_gradients,
     compiled,
+    fallbacks,
     integers,
     normal,
     tensor,
@@ -19,6 +20,7 @@ from backend_support import (
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.special import airy_ai
 
 import fusewright as fw
 from fusewright.backend.library_calls import may_be_library_call
@@ -93,14 +95,15 @@ def test_numbers_among_the_results_need_an_entry_point_of_their_own():
 
 
 def test_each_kind_of_argument(programs):
-    def fn(x, index):
-        values, order = (x + 1).sort(dim=0, stable=True, descending=True)
-        totals = values.cumsum(1, dtype=torch.float64)
-        most = x.scatter_reduce(0, index, x * 2, "amax", include_self=False)
-        return totals, order, most, F.interpolate(x[None], scale_factor=1.5, mode="nearest")
+    def fn(x, values):
+        middle = (x + 1).nanmedian(0, keepdim=True)
+        zeros = torch.randint_like(x, 1, dtype=torch.int32)
+        places = torch.searchsorted(values.cumsum(1), values, side="right", out_int32=True)
+        wider = F.interpolate(x[None, None], scale_factor=1.5, mode="bilinear", antialias=True)
+        return middle, zeros, places, wider
 
-    check(fn, (normal(4, 6), integers(0, 4, 4, 6)), fallback="aten")
-    assert callbacks(programs) == []
+    check(fn, (normal(4, 6), integers(0, 2, 4, 6)), fallback="aten")
+    assert callbacks(programs) == [] and len(fallbacks(programs)) == 4
 
 
 def test_types_that_kernels_lack_pass_between_calls(programs):
@@ -113,7 +116,7 @@ def test_types_that_kernels_lack_pass_between_calls(programs):
 
 
 def test_results_and_arguments_are_freed():
-    ours = compiled(lambda x, w: (F.conv2d(x, w).sin(), x.cumsum(0), (x + 1).cumsum(1)[1:]), "aten")
+    ours = compiled(lambda x, w: (F.conv2d(x, w).sin(), airy_ai(x), airy_ai(x + 1)[1:]), "aten")
     for _ in range(2):
         args = normal(2, 3, 6, 6, grad=True), normal(4, 3, 3, 3, grad=True)
         results = ours(*args)
@@ -131,7 +134,7 @@ def test_a_callback_between_calls(programs):
 
     keep.register_fake(torch.empty_like)
     kept, x = [], normal(8, 8)
-    fn = lambda x: ((keep(x @ x).cumsum(0) + 1) @ x).relu() @ x  # noqa: E731
+    fn = lambda x: ((airy_ai(keep(x @ x)) + 1) @ x).relu() @ x  # noqa: E731
     assert_matches(compiled(fn, "aten")(x), fn(x), tolerance=1e-3)
     assert callbacks(programs) == ["fusewright_tests.keep.default"]
     assert_matches(kept[0], x @ x)  # its memory was not reused
@@ -141,7 +144,7 @@ def test_the_python_in_a_call_does_not_grow_with_the_model():
     def python_calls(layers):
         def fn(x, w):
             for _ in range(layers):
-                x = (x @ w).tanh().cumsum(0)
+                x = airy_ai((x @ w).tanh())
             return x
 
         ours, args, events = compiled(fn, "aten"), (normal(4, 4), normal(4, 4)), []
@@ -170,7 +173,7 @@ def test_autocast_does_not_reach_calls_that_turned_it_off():
 @pytest.mark.parametrize("in_place", [False, True])
 def test_an_error_is_eagers(in_place):
     def fn(x, at):
-        return (x.index_add_ if in_place else x.index_add)(0, at, torch.ones(1))
+        return (x.put_ if in_place else x.put)(at, torch.ones(1))
 
     ours = compiled(fn, "aten")
     for _ in range(2):  # PyTorch watches the first call through a dispatch mode

@@ -10,7 +10,7 @@ import transformers as hf
 from backend_support import DEVICE, assert_matches, compiled, fallbacks, integers, normal
 from torch import nn
 
-LEFT_TO_ATEN = r"aten\.(b?mm|addmm|convolution|_scaled_dot_product|embedding_dense_backward|cumsum)"
+LEFT_TO_ATEN = r"aten\.(b?mm|addmm|convolution|_scaled_dot_product|embedding_dense_backward)"
 SIZES = {"vocab_size": 61, "num_hidden_layers": 1, "hidden_size": 32, "num_attention_heads": 2}
 
 

@@ -113,13 +113,11 @@ def a_product_of_old_and_new(cache, new, at):
     return before + cache[0, 0, :8] @ cache[0, 0, :8]
 
 
-SCATTERS = [by_position, index_copy, a_product_of_old_and_new]
+SCATTERS = [by_position, index_copy, a_product_of_old_and_new, index_add, scatter]
 CALLS = [
-    index_add,
     through_a_view,
     through_a_slice,
     through_a_split,
-    scatter,
     a_slice_then_a_read,
     old_values_between_writes,
     a_swap,
@@ -143,7 +141,7 @@ def test_one_window_is_written_by_a_kernel(fn, dynamic):
 @pytest.mark.parametrize("fn", SCATTERS)
 def test_one_index_is_written_by_a_kernel(fn, dynamic, programs):
     check(fn, arguments(5), arguments(0), fallback="aten", dynamic=dynamic)
-    assert not any("index" in name for name in fallbacks(programs))
+    assert not any("index" in name or "scatter" in name for name in fallbacks(programs))
     cache, *rest = arguments()
     assert largest_buffer(fn, cache, *rest) < cache.nbytes / 4
 
@@ -227,7 +225,9 @@ def random_program(seed):
     for number in range(draw.randint(2, 7)):
         target, value = view(draw.choice("xxy")), draw.choice(values)
         values.append(f"v{number}")
-        read = draw.choice(["{}.clone()", "{} * 2", "{}.flip(0)", "{}.cumsum(0)", "{}.softmax(1)"])
+        read = draw.choice(
+            ["{}.clone()", "{} * 2", "{}.flip(0)", "{0}.nanmedian(0)[0] + {0}", "{}.softmax(1)"]
+        )
         lines.append(f"v{number} = " + read.format(view(draw.choice("xy"))))
         writes = [
             f"{target}.copy_({value})",

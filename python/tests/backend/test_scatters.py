@@ -67,14 +67,13 @@ def test_a_bad_index_is_reported_and_not_followed(fn, bad):
     assert torch.equal(memory, before)
 
 
-@pytest.mark.parametrize(("at", "calls"), [([2], []), ([2, 0], ["aten.index_put_.default"])])
-def test_deterministic_algorithms_leave_several_indices_to_aten(at, calls, programs):
+@pytest.mark.parametrize("at", [[2], [2, 0], [2, 0, 2]])
+def test_under_deterministic_algorithms_the_last_value_wins(at):
     torch.use_deterministic_algorithms(True)
     try:
-        check(put, (normal(3, 9, 8), tensor(at), normal(3, len(at), 8)), fallback="aten")
+        check(put, (normal(3, 9, 8), tensor(at), normal(3, len(at), 8)))
     finally:
         torch.use_deterministic_algorithms(False)
-    assert fallbacks(programs) == calls
 
 
 def several_indices(x, at, new):
@@ -89,7 +88,11 @@ def a_mask(x, at, new):
     x[at.new_tensor([0, 1, 0]) > 0] = new[0, 0]
 
 
-@pytest.mark.parametrize("fn", [several_indices, a_sum, a_mask])
+def test_a_sum_is_made_in_place():
+    check(a_sum, (normal(3, 9, 8), tensor([2, 0, 2]), normal(3, 2, 8)))
+
+
+@pytest.mark.parametrize("fn", [several_indices, a_mask])
 def test_other_forms_are_left_to_aten(fn, programs):
     check(fn, (normal(3, 9, 8), tensor([2, 0]), normal(3, 2, 8)), fallback="aten")
     assert "aten.index_put_.default" in fallbacks(programs)

@@ -1,7 +1,20 @@
 """ATen operations, written with the fusion's. Importing a module fills the tables."""
 
 from ..values import Unsupported
-from . import creation, lookups, movement, norms, pointwise, pooling, products, reductions, views
+from . import (
+    creation,
+    lookups,
+    movement,
+    norms,
+    pointwise,
+    pooling,
+    products,
+    reductions,
+    scans,
+    scatters,
+    views,
+    windows,
+)
 from .registry import LOWERINGS, VIEWS, Op, is_alias, readers_of
 
 __all__ = [
@@ -19,5 +32,8 @@ __all__ = [
     "products",
     "readers_of",
     "reductions",
+    "scans",
+    "scatters",
     "views",
+    "windows",
 ]

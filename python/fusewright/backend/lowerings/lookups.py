@@ -1,6 +1,6 @@
 """Operations that read where an index tensor says. A kernel checks each index."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -36,13 +36,25 @@ def gather(op: Op, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool = Fa
     return fw.gather(with_an_axis(x), axis, with_an_axis(indices))
 
 
-@lowering(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(op: Op, x: Tensor, indices: list[Tensor | None]) -> Tensor:
-    """Joins the indexed axes into one, so that there is a single look-up."""
+class Joined(NamedTuple):
+    """A tensor with its indexed axes made one, so that there is a single look-up."""
+
+    x: Tensor
+    axis: int
+    positions: Tensor
+    order: list[int]  # of the original's axes, before they were joined
+    sizes: list[Any]  # in that order
+
+    def restored(self, x: Tensor) -> Tensor:
+        """From a tensor like `x` to one like the original."""
+        if x.rank == len(self.order):
+            return x
+        back = sorted(range(len(self.order)), key=self.order.__getitem__)
+        return fw.permute(fw.reshape(x, self.sizes), back)
+
+
+def joined_index(x: Tensor, indices: list[Tensor | None], sizes: list[Any]) -> Joined:
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
-    if any(each.dtype in _MASKS for each in given.values()) or is_empty(op.fake_argument(0)):
-        raise Unsupported
-    sizes = op.sizes_of(0)
     joined: Any = None
     extent: Any = 1
     for axis, each in given.items():
@@ -59,22 +71,17 @@ def index(op: Op, x: Tensor, indices: list[Tensor | None]) -> Tensor:
     axes = list(given)
     place = axes[0] if axes[-1] - axes[0] + 1 == len(axes) else 0
     others = [axis for axis in range(x.rank) if axis not in given]
+    order = others[:place] + axes + others[place:]
     if len(axes) > 1:
-        x = fw.permute(x, others[:place] + axes + others[place:])
-        x = fw.flatten(x, place, place + len(axes) - 1)
-    return fw.index_select(x, place, joined)
+        x = fw.flatten(fw.permute(x, order), place, place + len(axes) - 1)
+    return Joined(x, place, joined, order, [sizes[axis] for axis in order])
 
 
-@lowering(aten.index_put.default)
-def index_put(
-    op: Op, x: Tensor, indices: list[Tensor | None], value: Tensor, accumulate: bool = False
-) -> Tensor:
-    """Only `x[mask] = number`."""
-    *skipped, mask = indices
-    if mask is None or mask.dtype != fw.DataType.Bool or value.rank:
+@lowering(aten.index.Tensor, aten._unsafe_index.Tensor)
+def index(op: Op, x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    if any(getattr(each, "dtype", None) in _MASKS for each in indices) or is_empty(
+        op.fake_argument(0)
+    ):
         raise Unsupported
-    if any(each is not None for each in skipped):
-        raise Unsupported
-    mask = fw.reshape(mask, [*mask.sizes, *[1] * (x.rank - len(skipped) - mask.rank)])
-    value = cast(value, op.dtype)
-    return fw.where(mask, fw.add(x, value) if accumulate else value, x)
+    joined = joined_index(x, indices, op.sizes_of(0))
+    return fw.index_select(joined.x, joined.axis, joined.positions)

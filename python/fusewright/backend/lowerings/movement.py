@@ -1,5 +1,7 @@
 """Operations that copy or rearrange elements into new memory."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,10 +9,10 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import fusewright as fw
 
-from ..fakes import all_equal, dense_order, is_empty
+from ..fakes import all_equal, dense_order, is_empty, mutates
 from ..symbols import Size
 from ..values import Unsupported
-from .registry import Op, Tensor, cast, constant, lowering
+from .registry import Op, Tensor, cast, constant, lowering, readers_of, widen
 from .views import position, take
 
 aten = torch.ops.aten
@@ -20,7 +22,7 @@ def pad_axis(x: Tensor, axis: int, before: Size, after: Size, value: Any = 0) ->
     return fw.pad(x, [0, 0] * (x.rank - 1 - axis % x.rank) + [before, after], value)
 
 
-def _spread(x: Tensor, axis: int, start: Size, step: int, extent: Size) -> Tensor:
+def spread(x: Tensor, axis: int, start: Size, step: int, extent: Size) -> Tensor:
     """The inverse of a slice, with zeros elsewhere."""
     axis %= x.rank
     sizes: list[Any] = list(x.sizes)
@@ -35,8 +37,8 @@ def _scatter(op: Op, x: Tensor, source: Tensor, axis: int, start: Size, step: in
     extent = op.sizes[axis]
     shape: list[Any] = [1] * x.rank
     shape[axis] = source.sizes[axis]
-    inside = _spread(fw.ones(shape, fw.DataType.Bool), axis, start, step, extent)
-    return fw.where(inside, _spread(cast(source, op.dtype), axis, start, step, extent), x)
+    inside = spread(fw.ones(shape, fw.DataType.Bool), axis, start, step, extent)
+    return fw.where(inside, spread(cast(source, op.dtype), axis, start, step, extent), x)
 
 
 @lowering(
@@ -47,7 +49,7 @@ def _scatter(op: Op, x: Tensor, source: Tensor, axis: int, start: Size, step: in
     torch.ops.prims.clone.default,
 )
 def clone(op: Op, x: Tensor, *_: Any, **__: Any) -> Tensor:
-    return fw.cast_op(op.dtype, x)
+    return x
 
 
 @lowering(aten.copy.default, aten.fill.Tensor, unread=(0,))
@@ -55,6 +57,29 @@ def copy(op: Op, _: Any, source: Tensor, *__: Any) -> Tensor:
     if source.rank > len(op.sizes):
         raise Unsupported
     return fw.expand(source, op.sizes)
+
+
+_BY_BITS: dict[tuple[torch.dtype, torch.dtype], Callable[[Tensor], Tensor]] = {
+    (torch.float32, torch.int32): fw.to_bits,
+    (torch.float64, torch.int64): fw.to_bits,
+    (torch.int32, torch.float32): fw.from_bits,
+    (torch.int64, torch.float64): fw.from_bits,
+    (torch.uint8, torch.float8_e8m0fnu): lambda x: fw.where(
+        fw.eq(x, 255), math.nan, fw.scalbn(1.0, fw.sub(cast(x, fw.DataType.Float), 127))
+    ),
+    (torch.float8_e8m0fnu, torch.uint8): lambda x: fw.right_shift(fw.to_bits(widen(x)), 23),
+}
+
+
+@lowering(aten.view.dtype)
+def view_bits(op: Op, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """As a copy, where nothing can tell that from a view."""
+    pair = op.fake_argument(0).dtype, dtype
+    is_seen = any(each.op == "output" or mutates(each) for each in readers_of(op.node))
+    is_plain = op.fake.is_contiguous() and all_equal([op.fake.storage_offset()], [0])
+    if pair not in _BY_BITS or is_seen or not is_plain or op.root_of(0).is_written_by_plan:
+        raise Unsupported
+    return _BY_BITS[pair](x)
 
 
 @lowering(aten.cat.default)
@@ -102,7 +127,7 @@ def slice_scatter(
     if is_empty(op.fake_argument(1)):
         return x
     if all_equal(op.fake_argument(1).shape, op.fake.shape):
-        return fw.cast_op(op.dtype, source)
+        return source
     start = position(op, op.fake_argument(3), op.fake.shape[axis])
     return _scatter(op, x, source, axis, start, constant(step))
 
@@ -118,13 +143,13 @@ def slice_backward(op: Op, grad: Tensor, _: Any, axis: int, __: Any, ___: Any, s
     if is_empty(op.fake_argument(0)):
         return fw.zeros(op.sizes, op.dtype)
     start = position(op, op.fake_argument(3), op.fake.shape[axis])
-    return _spread(grad, axis, start, constant(step), op.sizes[axis])
+    return spread(grad, axis, start, constant(step), op.sizes[axis])
 
 
 @lowering(aten.select_backward.default, unread=(1, 3))
 def select_backward(op: Op, grad: Tensor, _: Any, axis: int, __: Any) -> Tensor:
     start = position(op, op.fake_argument(3), op.fake.shape[axis])
-    return _spread(fw.unsqueeze(grad, axis), axis, start, 1, op.sizes[axis])
+    return spread(fw.unsqueeze(grad, axis), axis, start, 1, op.sizes[axis])
 
 
 @lowering(aten.as_strided_scatter.default, unread=(0, 2, 3, 4))

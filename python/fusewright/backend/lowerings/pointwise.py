@@ -9,14 +9,17 @@ import torch
 import fusewright as fw
 
 from ..values import Unsupported
-from .registry import REALS, Op, Tensor, cast, compute_type, constant, lowering
+from .registry import NARROW_REALS, REALS, Op, Tensor, cast, compute_type, constant, lowering
 
 aten = torch.ops.aten
+
+_HIGHEST_ORDER = 30  # of a derivative whose factorial a float holds
 
 # Those whose operands take the result's type, and that have the same name in both.
 _ARITHMETIC = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil
-    copysign cos cosh erf erfc exp exp2 expm1 floor fmax fmin hypot lgamma log log10
+    copysign cos cosh digamma erf erfc erfinv exp exp2 expm1 floor fmax fmin gcd hypot i0 lcm
+    lgamma log log10
     log1p log2 logaddexp maximum minimum neg reciprocal relu rsqrt sigmoid sign silu sin sinh
     sqrt tan tanh trunc
 """
@@ -61,6 +64,43 @@ def _scaled(op: Op, x: Any, alpha: Any) -> Any:
 @lowering(aten.abs)
 def absolute(op: Op, x: Tensor) -> Tensor:
     return x if x.dtype == fw.DataType.Bool else fw.abs(x)
+
+
+@lowering(aten.nextafter.default)
+def nextafter(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    if op.dtype in NARROW_REALS:
+        raise Unsupported
+    return fw.nextafter(op.promoted(a), op.promoted(b))
+
+
+@lowering(aten.special_zeta)
+def zeta(op: Op, exponent: Any, start: Any) -> Tensor:
+    return fw.zeta(op.wide(exponent), op.wide(start))
+
+
+@lowering(aten.polygamma.default)
+def polygamma(op: Op, order: int, x: Tensor) -> Tensor:
+    if not 0 <= constant(order) <= _HIGHEST_ORDER:
+        raise Unsupported
+    x = op.wide(x)
+    if order == 0:
+        return fw.digamma(x)
+    if order == 1:  # by reflection, since zeta takes a step for each negative number
+        is_low = fw.lt(x, 0.5)
+        series = fw.zeta(2, fw.where(is_low, fw.sub(1, x), x))
+        pole = fw.div(math.pi**2, fw.square(fw.sin(fw.mul(x, math.pi))))
+        return fw.where(is_low, fw.sub(pole, series), series)
+    return fw.mul(fw.zeta(order + 1, x), -((-1.0) ** order) * math.factorial(order))
+
+
+@lowering(aten.ldexp.Tensor)
+def ldexp(op: Op, x: Tensor, exponent: Tensor) -> Tensor:
+    return fw.ldexp(op.wide(x), exponent)
+
+
+@lowering(aten.frexp.Tensor)
+def frexp(op: Op, x: Tensor) -> tuple[Tensor, Tensor]:
+    return fw.frexp(x)
 
 
 @lowering(aten.mul)

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,8 +12,9 @@ import fusewright as fw
 from ..fakes import is_empty
 from ..values import Unsupported
 from .movement import pad_axis
-from .registry import REALS, Op, Tensor, cast, constant, lowering, widen
+from .registry import REALS, Op, Tensor, cast, lowering, widen
 from .views import take
+from .windows import Window, windows_of
 
 aten = torch.ops.aten
 
@@ -22,31 +22,8 @@ _MOST_TAPS = 16  # each is a load; beyond this ATen's loop does better
 _AXES = (-2, -1)
 
 
-@dataclass
-class _Window:
-    """Along one axis."""
-
-    size: int
-    stride: int
-    padding: int
-    dilation: int
-
-    @property
-    def overlap(self) -> int:
-        """The most windows that cover one position."""
-        return -(-self.size // self.stride)
-
-
-def _windows(
-    size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, *_: Any
-) -> list[_Window]:
-    def along(numbers: Any, axis: int) -> int:
-        return int(
-            constant(numbers[axis % len(numbers)] if isinstance(numbers, list | tuple) else numbers)
-        )
-
-    settings = (size, stride or size, padding, dilation)
-    return [_Window(*(along(each, axis) for each in settings)) for axis in range(2)]
+def _windows(*settings: Any) -> list[Window]:
+    return windows_of(2, *settings[:4])
 
 
 def is_generated(dtype: torch.dtype, *settings: Any) -> bool:
@@ -59,7 +36,7 @@ def is_generated(dtype: torch.dtype, *settings: Any) -> bool:
     return dtype.is_floating_point and taps <= _MOST_TAPS and all(w.dilation == 1 for w in windows)
 
 
-def _checked_windows(op: Op, settings: tuple[Any, ...]) -> list[_Window]:
+def _checked_windows(op: Op, settings: tuple[Any, ...]) -> list[Window]:
     fake = op.fake_argument(0)
     if op.dtype not in REALS or is_empty(fake) or not is_generated(fake.dtype, *settings):
         raise Unsupported
@@ -99,7 +76,7 @@ def max_pool(op: Op, x: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
     return best, index
 
 
-def _repeated(x: Tensor, windows: list[_Window], sizes: list[Any], fill: int) -> Tensor:
+def _repeated(x: Tensor, windows: list[Window], sizes: list[Any], fill: int) -> Tensor:
     """Each window's element once for each position of a stride, after windows that do not exist."""
     widths: list[Any] = []
     spaced, stretched, joined = (list(x.sizes[:-2]) for _ in range(3))

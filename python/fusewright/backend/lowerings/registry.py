@@ -2,10 +2,12 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 from torch.fx.node import map_aggregate
 
 import fusewright as fw
@@ -17,17 +19,26 @@ from ..values import Unsupported, Value
 Tensor = fw.TensorView
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-HALVES = (fw.DataType.Half, fw.DataType.BFloat16)
-REALS = (*HALVES, fw.DataType.Float, fw.DataType.Double)
+REALS = tuple(ours for theirs, ours in DTYPES.items() if theirs.is_floating_point)
+NARROW_REALS = tuple(each for each in REALS if each.to_torch().itemsize < 4)
 
 
 def cast(x: Any, dtype: fw.DataType) -> Any:
-    """Numbers and None stay as they are."""
-    return fw.cast_op(dtype, x) if isinstance(x, Tensor) and x.dtype != dtype else x
+    """Numbers and None stay as they are. A real out of an integer's range does as on a GPU."""
+    if not isinstance(x, Tensor) or x.dtype == dtype:
+        return x
+    if x.dtype not in REALS or dtype not in (fw.DataType.Int32, fw.DataType.Int64):
+        return fw.cast_op(dtype, x)
+    limits = torch.iinfo(dtype.to_torch())
+    whole = fw.cast_op(fw.DataType.Int64, x)
+    if dtype == fw.DataType.Int32:
+        whole = fw.cast_op(dtype, fw.clamp(whole, limits.min, limits.max))
+    has_64_bits = dtype == fw.DataType.Int64 or x.dtype == fw.DataType.Double
+    return fw.where(fw.isnan(x), limits.min, whole) if has_64_bits else whole
 
 
 def compute_type(dtype: fw.DataType) -> fw.DataType:
-    return fw.DataType.Float if dtype in HALVES else dtype
+    return fw.DataType.Float if dtype in NARROW_REALS else dtype
 
 
 def widen(x: Any) -> Any:
@@ -39,6 +50,12 @@ def with_an_axis(x: Tensor) -> Tensor:
     return x if x.rank else fw.unsqueeze(x, 0)
 
 
+def known(size: Size) -> Size:
+    """As an int, if it is constant."""
+    number = fw.Expr(size).constant
+    return size if number is None else number
+
+
 def constant(number: Any) -> Any:
     """For an argument that must be known now."""
     if not isinstance(number, int | float):
@@ -46,14 +63,24 @@ def constant(number: Any) -> Any:
     return number
 
 
+@dataclass(frozen=True)
+class Context:
+    """What the nodes of one graph have in common."""
+
+    module: fx.GraphModule
+    fusion: fw.Fusion
+    symbols: Symbols
+    may_guard: bool  # a backward is compiled after Dynamo has taken its guards
+    needs_fixed_order: bool
+
+
 class Op:
     """One node of the graph. Its result is later cast and reshaped to what tracing saw."""
 
-    def __init__(
-        self, node: fx.Node, fusion: fw.Fusion, symbols: Symbols, values: dict[fx.Node, Value]
-    ) -> None:
-        self.fusion = fusion
-        self.symbols = symbols
+    def __init__(self, node: fx.Node, context: Context, values: dict[fx.Node, Value]) -> None:
+        self.context = context
+        self.fusion = context.fusion
+        self.symbols = context.symbols
         self._values = values
         self.node = node
         self.fake = fake_of(node)
@@ -76,6 +103,10 @@ class Op:
         args = self.node.args
         return map_aggregate(args[position], fake_of) if position < len(args) else None
 
+    def holds(self, condition: Any) -> bool:
+        """Of traced sizes. If it is true, it is so in every call."""
+        return (guard_or_false if self.context.may_guard else statically_known_true)(condition)
+
     def sizes_of(self, position: int) -> list[Size]:
         return self.symbols.sizes(self.fake_argument(position).shape)
 
@@ -97,7 +128,7 @@ class Op:
 
     def promoted(self, x: Any) -> Any:
         """As most of eager's kernels get an operand: rounded to the result's type."""
-        if isinstance(x, Tensor) or self.dtype not in HALVES:
+        if isinstance(x, Tensor) or self.dtype not in NARROW_REALS:
             return cast(x, self.dtype)
         return fw.full([], x, self.dtype)
 
