@@ -21,6 +21,7 @@ from pathlib import Path
 
 import torch
 from contenders import add_backends, cold_caches, compile_with, print_line, seconds_of
+from irregular_work import IRREGULAR
 from memory_bound import SWEEP, WORKLOADS
 from products import PRODUCTS, product_alone
 from random_shapes import random_cases
@@ -68,7 +69,7 @@ def copy_rate():
 
 def relative_error(results, reference):
     pairs = zip(tree_leaves(results), tree_leaves(reference), strict=True)
-    errors = [(ours.float() - exact).norm() / exact.norm() for ours, exact in pairs]
+    errors = [(ours.float() - exact.float()).norm() / exact.float().norm() for ours, exact in pairs]
     return torch.stack(errors).max().item()  # unlike Python's max, this keeps a NaN
 
 
@@ -187,6 +188,7 @@ def main():
     group = parser.add_mutually_exclusive_group()
     group.add_argument("--sweep", action="store_true", help="softmax and layer norm, by width")
     group.add_argument("--products", action="store_true", help="matrix products with epilogues")
+    group.add_argument("--irregular", action="store_true", help="scans, scatters, sorts, windows")
     group.add_argument("--random", type=int, metavar="SEED", help="96 shapes and layouts at random")
     parser.add_argument("--only", default="", metavar="REGEX", help="of a family or a name")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
@@ -195,6 +197,8 @@ def main():
     if options.plot:
         return plot(*options.plot)
     cases = SWEEP if options.sweep else PRODUCTS if options.products else WORKLOADS
+    if options.irregular:
+        cases = IRREGULAR
     if options.random is not None:
         cases = random_cases(options.random)
     cases = [case for case in cases if re.search(options.only, f"{case.family} {case.name}")]
