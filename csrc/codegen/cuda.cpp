@@ -1,6 +1,7 @@
 #include "codegen/cuda.h"
 
 #include <algorithm>
+#include <bit>
 #include <cctype>
 #include <set>
 #include <unordered_set>
@@ -9,6 +10,8 @@
 #include "codegen/assignment.h"
 #include "codegen/comments.h"
 #include "codegen/tiles.h"
+#include "kernel_ir/roles.h"
+#include "symbolic/facts.h"
 
 namespace fusewright {
 namespace {
@@ -66,9 +69,12 @@ class KernelPrinter {
   CudaSource print() {
     CudaSource source{.entry = entryName(kernel_.name),
                       .parameters = parametersOf(kernel_, indices_)};
-    declareLaunchIndices();
+    for (const ParallelType type : launchIndicesIn(kernel_.body)) {
+      // CUDA's own are unsigned, and would make the arithmetic around them so.
+      if (kernel_.roles.empty() || isBlock(type)) declare(type, kir::launchIndex(type).name());
+    }
     storage_.declareShared();
-    printBody(kernel_.body);
+    kernel_.roles.empty() ? printBody(kernel_.body) : printRoles();
     for (const auto& [name, value] : indices_.inverses())
       source.parameters.push_back({.kind = ParameterKind::Symbol, .symbol = value, .name = name});
 
@@ -96,10 +102,13 @@ class KernelPrinter {
            });
   }
 
+  bool movesRegisters() const { return !kernel_.roles.empty() && kernel_.roles[0].registers > 0; }
+
   std::string heading(const CudaSource& source) {
     std::string text = "extern \"C\" __global__ void ";
     if (const auto threads = kernel_.threadsPerBlock().asConstant()) {
-      text += str("__launch_bounds__(", *threads, streamsIntoReduction() ? ", 1" : "", ") ");
+      text += str("__launch_bounds__(", *threads,
+                  streamsIntoReduction() || movesRegisters() ? ", 1" : "", ") ");
     }
     if (kernel_.cluster) {
       text += str("__cluster_dims__(",
@@ -135,21 +144,75 @@ class KernelPrinter {
     FW_BUG("unknown kind of parameter");
   }
 
-  // CUDA's own are unsigned, and would make the arithmetic around them so.
-  void declareLaunchIndices() {
+  static std::vector<ParallelType> launchIndicesIn(const kir::Body& body) {
     std::unordered_set<Expr> used;
-    kir::forEachStmt(kernel_.body, [&](const kir::Stmt& stmt) {
+    kir::forEachStmt(body, [&](const kir::Stmt& stmt) {
       const auto* loop = stmt.as<kir::For>();
       if (loop != nullptr && isLaunch(loop->type)) used.insert(kir::launchIndex(loop->type));
       for (const Expr& expr : kir::exprsOf(stmt)) {
         for (const Expr& symbol : symbolsOf(expr)) used.insert(symbol);
       }
     });
-    for (ParallelType type : kLaunchTypes) {
-      if (!used.contains(kir::launchIndex(type))) continue;
-      indices_.rename(kir::launchIndex(type), toString(type));
-      writer_.line(str("const Index ", type, " = ", kir::launchIndex(type).name(), ";"));
+    std::vector<ParallelType> types;
+    std::ranges::copy_if(kLaunchTypes, std::back_inserter(types),
+                         [&](ParallelType type) { return used.contains(kir::launchIndex(type)); });
+    return types;
+  }
+
+  void declare(ParallelType type, const std::string& value) {
+    indices_.rename(kir::launchIndex(type), toString(type));
+    writer_.line(str("const Index ", type, " = ", value, ";"));
+  }
+
+  void printRoles() {
+    // The shuffle shows the CUDA compiler that a warp stays together.
+    writer_.line("const Index warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);");
+    writer_.line("const Index lane = threadIdx.x % 32;");
+    for (const kir::Role& role : kernel_.roles) {
+      const size_t number = &role - kernel_.roles.data();
+      const std::string is_own = str("if (warp < ", role.first_warp + role.span, ")");
+      writer_.position = -1;
+      number == 0 ? writer_.open(is_own) : writer_.otherwise(is_own);
+      writer_.line(str("// role ", number));
+      if (const int64_t at_start = kernel_.registersAtStart(kernel_.target);
+          movesRegisters() && role.registers != at_start) {
+        writer_.line(str("asm volatile(\"setmaxnreg.", role.registers > at_start ? "inc" : "dec",
+                         ".sync.aligned.u32 ", role.registers, ";\");"));
+      }
+      if (role.span > role.warps)
+        writer_.line(str("if (warp >= ", role.first_warp + role.warps, ") return;"));
+      const kir::Body body = kir::bodyOf(kernel_, number);
+      declareThreadIndices(role, launchIndicesIn(body));
+      printScope(body);
     }
+    writer_.close();
+  }
+
+  void declareThreadIndices(const kir::Role& role, const std::vector<ParallelType>& used) {
+    const Expr warp = Expr::symbol("role_warp", Expr::Role::Index);
+    const Expr lane = Expr::symbol("lane", Expr::Role::Index);
+    Facts facts;
+    facts.bound(warp, role.warps);
+    facts.bound(lane, kWarpSize);
+    indices_.forgetTemporaries();
+    writer_.line(str("const Index role_warp = warp - ", role.first_warp, ";"));
+    Expr rest = warp * kWarpSize + lane;
+    for (const ParallelType type : kThreadTypes) {
+      if (std::ranges::count(used, type) > 0)
+        declare(type, indices_.print(facts.simplify(floorMod(rest, kernel_.launch[type]))).text);
+      rest = facts.simplify(floorDiv(rest, kernel_.launch[type]));
+    }
+  }
+
+  // Barrier 0 is that of all roles, and each has the one after its number. With bar.sync, all of a
+  // block's threads would have to run the same instruction.
+  std::string namedBarrier(kir::RoleSet roles) const {
+    int64_t warps = 0;
+    for (size_t role = 0; role < kernel_.roles.size(); ++role)
+      warps += (roles & kir::onlyRole(role)) != 0 ? kernel_.roles[role].warps : 0;
+    return str("asm volatile(\"barrier.sync ",
+               std::has_single_bit(roles) ? std::bit_width(roles) : 0, ", ", warps * kWarpSize,
+               R"(;" ::: "memory");)");
   }
 
   void printBody(const kir::Body& body) {
@@ -271,7 +334,7 @@ class KernelPrinter {
       writer_.prelude.use(Helper::ProxyFence);
       writer_.line("proxyFence();");
     }
-    std::string call = "__syncthreads();";
+    std::string call = kernel_.roles.empty() ? "__syncthreads();" : namedBarrier(sync.roles);
     if (sync.scope == kir::SyncScope::Cluster) {
       writer_.prelude.use(Helper::ClusterSync);
       call = sync.has_arrived ? "clusterAcquire();" : "clusterSync();";

@@ -103,6 +103,10 @@ Code castCode(const Code& value, DataType from, DataType to, Prelude& prelude) {
     prelude.use(Helper::ToInt64);
     return castCode(call("toInt64", value), DataType::Int64, to, prelude);
   }
+  if (to == DataType::Float && (from == DataType::UInt8 || from == DataType::Int8)) {
+    prelude.use(Helper::ByteToFloat);
+    return call(from == DataType::Int8 ? "signedByteToFloat" : "byteToFloat", value);
+  }
   return {str("(", prelude.typeName(to), ")", value.within(Prefix)), Prefix};
 }
 

@@ -39,6 +39,17 @@ __device__ inline unsigned toBFloat16Pair(float low, float high) {
 __device__ inline BFloat16 toBFloat16(float a) { return {(unsigned short)toBFloat16Pair(a, 0)}; }
 )", Helper::BFloat16)
 
+FW_HELPER(ByteToFloat, R"(
+// The compiler would pick the conversion from 8 or 16 bits, which is four times slower.
+__device__ inline float byteToFloat(unsigned char a) {
+  float wide;
+  asm("cvt.rn.f32.s32 %0, %1;" : "=f"(wide) : "r"(int(a)));
+  return wide;
+}
+// It would even then, so the byte becomes the low bits of 2^23 + 128.
+__device__ inline float signedByteToFloat(unsigned char a) { return __uint_as_float(0x4b000080u ^ a) - 8388736.0f; }
+)")
+
 FW_HELPER(ToInt64, R"(
 // Truncates and saturates; NaN gives 0.
 __device__ inline long long toInt64(float a) { return a != a ? 0 : __float2ll_rz(a); }
@@ -318,7 +329,7 @@ template <int N, class T, unsigned Swizzle>
 __device__ void copyAsync(Shared<T, Swizzle> to, unsigned i, const T* from) {
   const unsigned at = to.addressOf(i);
   const size_t source = __cvta_generic_to_global(from);
-  if constexpr (N * sizeof(T) == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(at), "l"(source));
+  if constexpr (N * sizeof(T) == 16) asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" :: "r"(at), "l"(source));
   else asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(at), "l"(source), "n"(N * sizeof(T)));
 }
 template <int InFlight>
@@ -571,8 +582,7 @@ FW_HELPER(ProxyFence, R"(
 __device__ inline void proxyFence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 )")
 
-FW_HELPER(BulkCopy, R"(
-struct __align__(64) TensorMap { unsigned long long words[16]; };
+FW_HELPER(Mbarrier, R"(
 __device__ inline bool isFirstThread() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
 __device__ inline void setUpMbarriers(unsigned first, int count, unsigned arrivals) {
   for (int i = 0; i < count && isFirstThread(); ++i)
@@ -583,14 +593,20 @@ __device__ inline void invalidateMbarriers(unsigned first, int count) {
   for (int i = 0; i < count && isFirstThread(); ++i)
     asm volatile("mbarrier.inval.shared::cta.b64 [%0];" :: "r"(first + 8 * i) : "memory");
 }
-__device__ inline void copyBox(unsigned to, unsigned bytes, const TensorMap& map, int x, int y, int z, unsigned mbarrier) {
-  if (!isFirstThread()) return;
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(mbarrier), "r"(bytes) : "memory");
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-               :: "r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(mbarrier) : "memory");
+__device__ inline void arriveAt(unsigned mbarrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(mbarrier) : "memory");
 }
 __device__ inline void awaitPhase(unsigned mbarrier, unsigned parity) {
   asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
                :: "r"(mbarrier), "r"(parity) : "memory");
 }
 )", Helper::Shared, Helper::ProxyFence)
+
+FW_HELPER(BulkCopy, R"(
+struct __align__(64) TensorMap { unsigned long long words[16]; };
+__device__ inline void copyBox(unsigned to, unsigned bytes, const TensorMap& map, int x, int y, int z, unsigned mbarrier) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(mbarrier), "r"(bytes) : "memory");
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
+               :: "r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(mbarrier) : "memory");
+}
+)", Helper::Mbarrier)

@@ -17,6 +17,7 @@ enum class Helper : uint8_t {
   BFloat16,
   ToHalf,
   ToBFloat16,
+  ByteToFloat,
   ToInt64,
   UnsignedDivision,
   FloorDivision,
@@ -50,6 +51,7 @@ enum class Helper : uint8_t {
   LoadMatrixPair,
   Descriptor,
   ProxyFence,
+  Mbarrier,
   BulkCopy,
 };
 

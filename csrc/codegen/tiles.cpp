@@ -1,5 +1,7 @@
 #include "codegen/tiles.h"
 
+#include <bit>
+
 #include "base/text.h"
 
 namespace fusewright::codegen {
@@ -146,14 +148,22 @@ void TilePrinter::print(const kir::BulkCopy& copy) {
   const std::string at =
       join(copy.at, ", ", [&](const Expr& each) { return indices_.print(each).text; });
   const std::string signal = addressOf(copy.signal.value_or(kir::Access{}));
-  writer_.line(str("copyBox(", target, ", ",
+  // The role of a bulk copy is that of its target.
+  const size_t role = std::countr_zero(kernel_.buffers[copy.target.buffer].roles);
+  const std::string is_first =
+      role == 0 ? "isFirstThread()"
+                : str("threadIdx.x == ", kernel_.roles[role].first_warp * kWarpSize);
+  writer_.line(str("if (", is_first, ") copyBox(", target, ", ",
                    map.box_width * map.box_height * sizeOf(kernel_.buffers[copy.source].dtype),
                    ", map", copy.map, ", ", at, ", ", signal, ");"));
 }
 
 void TilePrinter::print(const kir::Mbarrier& mbarrier) {
-  writer_.prelude.use(Helper::BulkCopy);
+  writer_.prelude.use(Helper::Mbarrier);
   const std::string at = addressOf(mbarrier.at);
+  if (mbarrier.has_proxy_fence) writer_.line("proxyFence();");
+  if (mbarrier.arrives)
+    return writer_.line(str(mbarrier.by_warp ? "if (lane == 0) " : "", "arriveAt(", at, ");"));
   const Expr& count = kernel_.buffers[mbarrier.at.buffer].elements;
   if (mbarrier.invalidates) return writer_.line(str("invalidateMbarriers(", at, ", ", count, ");"));
   if (mbarrier.arrivals > 0)

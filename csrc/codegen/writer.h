@@ -37,9 +37,9 @@ class Writer {
     line(heading + " {");
     ++depth_;
   }
-  void otherwise() {
+  void otherwise(const std::string& heading = "") {
     --depth_;
-    open("} else");
+    open(heading.empty() ? "} else" : "} else " + heading);
   }
   void close() {
     --depth_;

@@ -19,14 +19,17 @@
 #include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/early_arrival.h"
+#include "device_lower/pass/handoffs.h"
 #include "device_lower/pass/index_type.h"
 #include "device_lower/pass/needless_barriers.h"
 #include "device_lower/pass/packed_allocator.h"
 #include "device_lower/pass/peel_guards.h"
+#include "device_lower/pass/persistent_loops.h"
 #include "device_lower/pass/prefetch.h"
 #include "device_lower/pass/promote_reuse.h"
 #include "device_lower/pass/proxy_fences.h"
 #include "device_lower/pass/rejoin_branches.h"
+#include "device_lower/pass/roles.h"
 #include "device_lower/pass/separate_lanes.h"
 #include "device_lower/pass/stack_allocator.h"
 #include "device_lower/pass/tensor_cores.h"
@@ -50,12 +53,15 @@ struct Pass {
 };
 
 constexpr std::array kPasses = {
+    Pass{"persistent_loops", boundPersistentLoops},
     Pass{"tensor_cores", useTensorCores},
     Pass{"bulk_copies", makeBulkCopies},
     Pass{"vector_choices", stageVectorChoices},
     Pass{"separate_lanes", separateLanes},
     Pass{"vectorize", vectorize},
     Pass{"collectives", expandCollectives},
+    Pass{"roles", assignRoles},
+    Pass{"handoffs", insertHandoffs},
     Pass{"prefetch", prefetch},
     Pass{"data_flow_barriers", insertBarriers},
     Pass{"inner_aliases", aliasInner},

@@ -9,6 +9,7 @@
 #include "device_lower/analysis/liveness.h"
 #include "device_lower/promotion_advice.h"
 #include "kernel_ir/launch.h"
+#include "kernel_ir/roles.h"
 
 namespace fusewright {
 namespace {
@@ -30,6 +31,20 @@ std::vector<std::string> peakOf(const MemoryPlan& plan) {
     above = below->lifetime.outer;
   }
   return names;
+}
+
+MemoryPlan::Role laneOf(const kir::Kernel& kernel, size_t role) {
+  MemoryPlan::Role lane{kernel.roles[role].warps, kernel.roles[role].registers};
+  kir::forEachStmt(kir::bodyOf(kernel, role), [&](const kir::Stmt& stmt) {
+    const auto* copy = stmt.as<kir::BulkCopy>();
+    const auto* mbarrier = stmt.as<kir::Mbarrier>();
+    if (copy != nullptr && copy->signal)
+      lane.signals.push_back({stmt.position, kernel.buffers[copy->signal->buffer].name, false});
+    if (mbarrier != nullptr && !mbarrier->changes())
+      lane.signals.push_back(
+          {stmt.position, kernel.buffers[mbarrier->at.buffer].name, mbarrier->waits()});
+  });
+  return lane;
 }
 
 }  // namespace
@@ -128,6 +143,8 @@ MemoryPlan memoryPlanAt(const kir::Kernel& kernel, const Bindings& bindings) {
       plan.barrier_list.push_back({stmt.position, sync->scope, sync->cause, sync->reason});
   });
   plan.barriers = std::ssize(plan.barrier_list);
+  for (size_t role = 0; role < kernel.roles.size(); ++role)
+    plan.roles.push_back(laneOf(kernel, role));
   const Bindings sampled = withSampledSizes(kernel, bindings);
   int last_position = -1;
   for (const Site& site : outline.sites) {

@@ -38,6 +38,18 @@ struct MemoryPlan {
     int bank_conflict_ways;  // for the first warp's first access; 1 is conflict-free
   };
 
+  // A role's wait at an mbarrier, or its arrival there.
+  struct Signal {
+    int position;
+    std::string mbarrier;
+    bool waits;
+  };
+  struct Role {
+    int64_t warps;
+    int64_t registers;  // 0 if it keeps those that it starts with
+    std::vector<Signal> signals;
+  };
+
   std::string kernel_name;
   SharedAllocator allocator = SharedAllocator::Packed;
   std::string target;
@@ -60,6 +72,7 @@ struct MemoryPlan {
   // What it is the plan of. The functions of plan_advice.h work from these.
   std::shared_ptr<const kir::Kernel> kernel;
   Bindings bindings;
+  std::vector<Role> roles;  // empty if it has none
 
   // By name or label; throws if there is none.
   const Buffer& buffer(std::string_view name) const;

@@ -6,6 +6,7 @@
 #include "device_lower/pass/aliasing.h"
 #include "device_lower/plan_advice.h"
 #include "device_lower/promotion_advice.h"
+#include "kernel_ir/roles.h"
 
 namespace fusewright {
 namespace {
@@ -72,10 +73,25 @@ class Questioner {
                            : isAt(second.lifetime.outer, first.lifetime.inner.last)
                                ? first.lifetime.inner.last
                                : std::max(outer.first, second.lifetime.outer.first);
-      return because(Cause::BothLive, position, "are both live at ", position,
-                     ": one is kept across the iterations of a loop that uses the other");
+      return because(Cause::BothLive, position, "are both live at ", position, ": ",
+                     whyKept(first, second));
     }
     return explainShared(first, second);
+  }
+
+  // For two whose outer intervals overlap, though the inner ones do not.
+  std::string whyKept(const PlannedBuffer& first, const PlannedBuffer& second) const {
+    for (const PlannedBuffer* buffer : {&second, &first}) {
+      const kir::BufferId id = kernel_.findBuffer(buffer->name);
+      if (kernel_.buffers[id].holds_mbarriers) return "an mbarrier's bytes serve nothing else";
+      for (const size_t each : outline_.sites_of[id]) {
+        const Site& site = outline_.sites[each];
+        if (site.roles != kir::kMainRole && site.writes == (buffer == &second))
+          return str(kir::describeRoles(site.roles),
+                     site.writes ? " may already write " : " may still read ", buffer->name);
+      }
+    }
+    return "one is kept across the iterations of a loop that uses the other";
   }
 
   WhyNot explainShared(const PlannedBuffer& first, const PlannedBuffer& second) {
@@ -155,7 +171,9 @@ std::vector<WhyNot> whyNotAmong(const MemoryPlan& plan, MemoryType memory, size_
   if (plan.kernel == nullptr) return {};
   std::vector<const PlannedBuffer*> largest;
   for (const PlannedBuffer& buffer : plan.buffers) {
-    if (buffer.memory == memory) largest.push_back(&buffer);
+    const kir::Kernel& kernel = *plan.kernel;
+    if (buffer.memory == memory && !kernel.buffers[kernel.findBuffer(buffer.name)].holds_mbarriers)
+      largest.push_back(&buffer);
   }
   std::ranges::stable_sort(largest, std::greater(), &PlannedBuffer::bytes);
   largest.resize(std::min(largest.size(), most));

@@ -74,10 +74,11 @@ class FusionKeyWriter {
 
   void write(const TensorView& tensor) {
     const auto& [fusion, definition, id, dtype, label, memory, memory_note, padding, stages,
-                 swizzle, is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance] = tensor;
+                 swizzle, is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance, role,
+                 role_registers] = tensor;
     const auto& [run, gap] = padding;
     writeAll(id, dtype, label, memory, memory_note, run, gap, stages, swizzle, is_trimmed,
-             promote_reuse, skips_idle_steps, prefetch_distance);
+             promote_reuse, skips_idle_steps, prefetch_distance, role, role_registers);
   }
 
   void write(const Domain& domain) {

@@ -6,7 +6,8 @@ namespace fusewright {
 
 std::string FusionPrinter::print(const TensorView& tensor) {
   const auto& [fusion, definition, id, dtype, label, memory, memory_note, padding, stages, swizzle,
-               is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance] = tensor;
+               is_trimmed, promote_reuse, skips_idle_steps, prefetch_distance, role,
+               role_registers] = tensor;
   const auto& [run, gap] = padding;
   cpp::Fields fields;
   fields.addIf(!label.empty(), "label", cpp::quoted(label))
@@ -18,8 +19,9 @@ std::string FusionPrinter::print(const TensorView& tensor) {
       .addIf(is_trimmed, "is_trimmed", "true")
       .addIf(promote_reuse, "promote_reuse", "true")
       .addIf(skips_idle_steps, "skips_idle_steps", "true")
-      .addIf(prefetch_distance.has_value(), "prefetch_distance",
-             str(prefetch_distance.value_or(0)));
+      .addIf(prefetch_distance.has_value(), "prefetch_distance", str(prefetch_distance.value_or(0)))
+      .addIf(role != 0, "role", str(role))
+      .addIf(role_registers != 0, "role_registers", str(role_registers));
   return str("r.tensor(", cpp::code(dtype), fields.empty() ? "" : ", " + fields.text(), ")");
 }
 

@@ -18,6 +18,8 @@ TensorView* Rebuilder::tensor(DataType dtype, TensorFields fields) {
   made.promote_reuse_ = fields.promote_reuse;
   made.skips_idle_steps_ = fields.skips_idle_steps;
   made.prefetch_distance_ = fields.prefetch_distance;
+  made.role_ = fields.role;
+  made.role_registers_ = fields.role_registers;
   return &made;
 }
 

@@ -23,6 +23,8 @@ class Rebuilder {
     bool promote_reuse = false;
     bool skips_idle_steps = false;
     std::optional<int64_t> prefetch_distance;
+    int64_t role = 0;
+    int64_t role_registers = 0;
   };
   struct Axis {
     Expr extent;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/fusion.h"
 #include "ir/replay.h"
+#include "machine/machine.h"
 
 namespace fusewright {
 namespace {
@@ -224,6 +225,19 @@ TensorView* TensorView::circularBuffer(int64_t stages, int64_t prefetch_distance
            prefetch_distance);
   stages_ = stages;
   prefetch_distance_ = prefetch_distance < 0 ? std::nullopt : std::optional(prefetch_distance);
+  return this;
+}
+
+TensorView* TensorView::setRole(int64_t role, int64_t registers) {
+  refuseIf(role < 0 || role >= kMostRoles, this, "a role is 0 to ", kMostRoles - 1, ", but got ",
+           role);
+  refuseIf(registers != 0 && (registers < kFewestRoleRegisters || registers > kMostRoleRegisters ||
+                              registers % kRegisterStep != 0),
+           this, "a role's registers are a multiple of ", kRegisterStep, " from ",
+           kFewestRoleRegisters, " to ", kMostRoleRegisters, ", but got ", registers);
+  refuseIf(isFusionInput(), this, "no role computes an input; cacheAfter gives a copy");
+  role_ = role;
+  role_registers_ = registers;
   return this;
 }
 
@@ -481,6 +495,7 @@ std::string toString(const TensorView* tensor) {
              tensor->isTrimmed() ? ", trimmed" : "",
              tensor->swizzle() > 0 ? str(", swizzled by ", tensor->swizzle()) : "",
              tensor->shouldPromoteReuse() ? ", promoted" : "",
+             tensor->role() > 0 ? str(", role ", tensor->role()) : "",
              tensor->skipsIdleSteps() ? ", skips idle steps" : "");
 }
 

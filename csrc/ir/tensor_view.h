@@ -107,6 +107,14 @@ class TensorView {
   int64_t prefetchDistance() const { return prefetch_distance_.value_or(stages_ - 1); }
   int64_t stages() const { return stages_; }  // 0 for a plain copy
 
+  // Warp specialization: a tensor in shared or global memory is computed by the warps of this role,
+  // 0 to 7, which run apart from the others. A tensor in registers is computed by each role that
+  // reads it. With `registers`, a multiple of 8, each thread of the role keeps so many, and the
+  // roles that name none share the rest.
+  TensorView* setRole(int64_t role, int64_t registers = 0);
+  int64_t role() const { return role_; }
+  int64_t roleRegisters() const { return role_registers_; }
+
   // Asks that later shared buffers take this one's bytes, even at the price of a barrier.
   void promoteReuse(bool promote = true);
   bool shouldPromoteReuse() const { return promote_reuse_; }
@@ -170,6 +178,8 @@ class TensorView {
   bool promote_reuse_ = false;
   bool skips_idle_steps_ = false;
   std::optional<int64_t> prefetch_distance_;
+  int64_t role_ = 0;
+  int64_t role_registers_ = 0;
 };
 
 // Makes independent reductions over the same axes combine across threads and blocks together, so

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "machine/machine.h"
 
 namespace fusewright::kir {
 
@@ -24,6 +25,20 @@ bool Kernel::isReadOnly(BufferId id) const {
 }
 
 Expr Kernel::threadsPerBlock() const {
+  const int64_t warps = roles.empty() ? 0 : roles.back().first_warp + roles.back().span;
+  return warps > 0 ? warps * kWarpSize : threadsOfShape();
+}
+
+Expr Kernel::launched(ParallelType type) const {
+  if (roles.empty() || isBlock(type)) return launch[type];
+  return type == ParallelType::TIDx ? threadsPerBlock() : 1;
+}
+
+int64_t Kernel::registersAtStart(const Target& gpu) const {
+  return registersAllowed(gpu, threadsPerBlock().offset()) / kRegisterStep * kRegisterStep;
+}
+
+Expr Kernel::threadsOfShape() const {
   return launch[ParallelType::TIDx] * launch[ParallelType::TIDy] * launch[ParallelType::TIDz];
 }
 

@@ -66,6 +66,7 @@ struct Buffer {
   int64_t prefetch_distance = -1;  // as TensorView::prefetchDistance; -1 for `stages - 1`
   // An iteration that a guard excludes has no element of its own here, so it must write nothing.
   bool is_tight = false;
+  RoleSet roles = kMainRole;  // that write it; several each have their own registers
 
   Expr bytes() const { return elements * sizeOf(dtype); }
   int64_t iterationsAhead() const { return prefetch_distance < 0 ? stages - 1 : prefetch_distance; }
@@ -88,6 +89,14 @@ struct TensorMap {
   int64_t box_width;
   int64_t box_height;
   int swizzle;
+};
+
+// Warps that run their own statements. They count as the first threads of the launch's shape.
+struct Role {
+  int64_t warps = 0;
+  int64_t first_warp = 0;
+  int64_t span = 0;       // with the idle warps that make whole groups for setmaxnreg
+  int64_t registers = 0;  // a thread; 0 if all keep those that they start with
 };
 
 struct Kernel {
@@ -118,6 +127,8 @@ struct Kernel {
   // The sizes for which a barrier was left out, and the kernel that has it, for all others.
   Guard shortcut;
   std::shared_ptr<const Kernel> fallback;
+  // Empty if all warps run all statements. Otherwise a block is one row of all their threads.
+  std::vector<Role> roles;
 
   BufferId addBuffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));
@@ -129,6 +140,12 @@ struct Kernel {
   // Throws if there is none of that name.
   BufferId findBuffer(std::string_view buffer_name) const;
   Expr threadsPerBlock() const;
+  Expr threadsOfShape() const;  // TIDx * TIDy * TIDz, which is the same unless there are roles
+  // The extent that the GPU is given.
+  Expr launched(ParallelType type) const;
+  RoleSet allRoles() const { return roles.empty() ? kMainRole : onlyRole(roles.size()) - 1; }
+  // Of each thread, where roles move registers.
+  int64_t registersAtStart(const Target& gpu) const;
   // What executors and the simulator run for these arguments: this kernel, or its fallback.
   const Kernel& versionFor(const Bindings& bindings) const {
     return fallback == nullptr || holds(shortcut, bindings) ? *this : *fallback;

@@ -130,6 +130,9 @@ void checkInstructions(const Kernel& kernel, const Target& target) {
   forEachStmt(kernel.body,
               [&](const Stmt& stmt) { has_group_mma |= stmt.as<MmaSync>() != nullptr; });
   const Machine machine = machineOf(target);
+  require(kernel.roles.empty() || kernel.roles[0].registers == 0 || machine.has_group_mma,
+          "the kernel moves registers between roles as sm_90 does, but ", target.name, " is sm_",
+          target.architecture, "; lower it for that target");
   require((!has_group_mma || machine.has_group_mma) &&
               (kernel.tensor_maps.empty() || machine.has_bulk_copies),
           "the kernel has ", has_group_mma ? "GroupMma" : "Bulk", " instructions of sm_90, but ",
@@ -159,7 +162,7 @@ LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const 
   for (size_t i = 0; i < kLaunchTypes.size(); ++i) {
     const ParallelType type = kLaunchTypes.at(i);
     const int64_t limit = (isBlock(type) ? target.max_grid : target.max_block).at(i % 3);
-    config.dims[type] = evaluate(kernel.launch[type], bindings);
+    config.dims[type] = evaluate(kernel.launched(type), bindings);
     require(config.dims[type] <= limit, "an axis bound to ", type, " has extent ",
             config.dims[type], ", but ", target.name, " allows ", limit,
             "; split it, and bind only one part");

@@ -8,6 +8,7 @@
 #include <absl/strings/str_format.h>
 
 #include "base/text.h"
+#include "kernel_ir/roles.h"
 
 namespace fusewright::kir {
 namespace {
@@ -77,7 +78,8 @@ void printBody(const Body& body, const Kernel& kernel, size_t depth, std::string
     text += std::string(2 * depth, ' ') + content + '\n';
   };
   for (const Stmt& stmt : body) {
-    line(stmt.position, toString(stmt, kernel));
+    const RoleSet roles = kernel.roles.empty() ? 0 : rolesOf(kernel, stmt);
+    line(stmt.position, (roles == 0 ? "" : describeRoles(roles) + ": ") + toString(stmt, kernel));
     if (const auto* loop = stmt.as<For>()) {
       printBody(loop->body, kernel, depth + 1, text);
       line(stmt.end_position, "end");
@@ -136,6 +138,8 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
     return str(fence(copy->has_proxy_fence), print(copy->target, kernel), " = async box of ",
                kernel.buffers[copy->source].name, " at (", join(copy->at), ")");
   if (const auto* mbarrier = stmt.as<Mbarrier>()) {
+    if (mbarrier->arrives)
+      return str(fence(mbarrier->has_proxy_fence), "arrive at ", print(mbarrier->at, kernel));
     if (mbarrier->invalidates) return "invalidate " + kernel.buffers[mbarrier->at.buffer].name;
     return mbarrier->arrivals > 0
                ? str("set up ", kernel.buffers[mbarrier->at.buffer].name, " for ",
@@ -160,6 +164,11 @@ std::string toString(const Kernel& kernel) {
   };
   std::string text = str(kernel.name, ": grid (", dims(kBlockTypes), "), block (",
                          dims(kThreadTypes), "), ", kernel.shared_bytes, " shared bytes\n");
+  for (const Role& role : kernel.roles) {
+    text +=
+        str("role ", &role - kernel.roles.data(), ": ", role.warps, " warps from ", role.first_warp,
+            role.registers > 0 ? str(", ", role.registers, " registers") : "", "\n");
+  }
   for (const Assumption& assumption : kernel.assumptions) {
     if (assumption.answer)
       text += str("assumes ", assumption.condition, ", to ", assumption.purpose, "\n");

@@ -115,7 +115,7 @@ std::vector<Effect> effectsOf(const Stmt& stmt) {
   } else if (const auto* copy = stmt.as<BulkCopy>()) {
     effects = {{{copy->source}, false}, {copy->target, true}};
   } else if (const auto* mbarrier = stmt.as<Mbarrier>()) {
-    effects = {{mbarrier->at, !mbarrier->waits()}};
+    effects = {{mbarrier->at, mbarrier->changes()}};
   }
   return effects;
 }

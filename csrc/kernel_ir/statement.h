@@ -1,4 +1,5 @@
-// The statements of a kernel. Every thread of the launch runs the same list.
+// The statements of a kernel. Every thread of the launch runs the same list, or with roles its
+// role's part of it.
 #pragma once
 
 #include <array>
@@ -16,10 +17,17 @@ namespace fusewright::kir {
 struct Stmt;
 using Body = std::vector<Stmt>;
 
-// threadIdx.x and its five siblings.
+// A bit for each warp role. A kernel without roles has only the first.
+using RoleSet = uint32_t;
+inline constexpr RoleSet kMainRole = 1;
+constexpr RoleSet onlyRole(size_t role) { return RoleSet{1} << role; }
+
+// threadIdx.x and its five siblings. In a kernel with roles, a thread's count from its role's
+// first.
 const Expr& launchIndex(ParallelType type);
 
-// `extent` is the same in every thread: it uses launch-time symbols, and those of UniformIndex.
+// `extent` is the same in every thread of a block: it uses launch-time symbols, the block's index,
+// and the symbols of UniformIndex.
 struct For {
   Expr index;
   Expr extent;
@@ -154,15 +162,21 @@ struct BulkCopy {
 
 // With `arrivals`, one thread sets up each mbarrier in the buffer to expect so many, and all make a
 // proxy fence. With `invalidates`, one thread ends them, as it must before another set-up.
-// Otherwise all wait for the phase of this `parity` to end, and may then read what its copies
-// wrote.
+// With `arrives`, each thread arrives, or with `by_warp` one for each warp. Otherwise all wait for
+// the phase of this `parity` to end, and then follow its copies and all that its warps did before
+// they arrived.
 struct Mbarrier {
   Access at;
   int64_t arrivals = 0;
   Expr parity;
   bool invalidates = false;
+  bool arrives = false;
+  bool by_warp = false;
+  bool has_proxy_fence = false;  // ahead of an arrival; see pass/proxy_fences.h
+  RoleSet roles = kMainRole;
 
-  bool waits() const { return arrivals == 0 && !invalidates; }
+  bool waits() const { return !changes() && !arrives; }
+  bool changes() const { return arrivals > 0 || invalidates; }
 };
 
 // A block's shared memory exists only once it has started. Every thread arrives, and later waits
@@ -178,13 +192,14 @@ enum class SyncCause : uint8_t {
   Overlap,    // buffers that share memory would race without it
 };
 
-// A barrier. All threads of its scope must reach it.
+// A barrier. All threads of its scope and its roles must reach it.
 struct Sync {
   SyncScope scope = SyncScope::Block;
   SyncCause cause = SyncCause::DataFlow;
   std::string reason;  // names buffers by `name`, so it holds no user's text
   bool has_arrived = false;
   bool has_proxy_fence = false;  // ahead of it; see pass/proxy_fences.h
+  RoleSet roles = kMainRole;     // one, or all
 };
 
 // A block barrier that is also the first half of the next barrier across blocks, which has

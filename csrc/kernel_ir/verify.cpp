@@ -34,9 +34,9 @@ class Verifier {
       require(std::ranges::all_of(exprsOf(stmt), [&](const Expr& expr) { return isInScope(expr); }),
               "an index is not in scope");
       if (const auto* loop = stmt.as<For>()) {
-        const bool is_uniform = std::ranges::count(uniform_, loop->extent) > 0;
-        require(is_uniform || !loop->extent.varies(), "a loop's extent is not uniform");
-        require(!is_uniform || !waitsForOtherBlocks(stmt), "not every block gets to a barrier");
+        require(isUniform(loop->extent), "a loop's extent is not uniform");
+        require(!loop->extent.varies() || !waitsForOtherBlocks(stmt),
+                "not every block gets to a barrier");
         indices_.push_back(loop->index);
         check(loop->body, is_divergent);
       } else if (const auto* branch = stmt.as<If>()) {
@@ -54,6 +54,13 @@ class Verifier {
   static bool dependsOnThread(const Condition& condition) {
     return std::ranges::any_of(kThreadTypes, [&](ParallelType type) {
       return condition.slack.contains(launchIndex(type));
+    });
+  }
+
+  bool isUniform(const Expr& expr) const {
+    return std::ranges::all_of(symbolsOf(expr), [&](const Expr& symbol) {
+      return !symbol.varies() || std::ranges::count(uniform_, symbol) > 0 ||
+             std::ranges::count(kBlockTypes, symbol, launchIndex) > 0;
     });
   }
 

@@ -17,7 +17,7 @@ inline constexpr auto kMachines = std::to_array<Machine>({
     {.architecture = 90, .shared_kb_per_sm = 228, .threads_per_sm = 2048, .blocks_per_sm = 32,
      .has_clusters = true, .has_bulk_copies = true, .has_group_mma = true,
      .portable_architecture = 90, .is_measured = true,
-     .rates = {.warp_mma = 1.5e6, .group_mma = 3e6}},
+     .rates = {.warp_mma = 1.5e6, .group_mma = 3.33e6}},
     {.architecture = 100, .shared_kb_per_sm = 228, .threads_per_sm = 2048, .blocks_per_sm = 32,
      .has_clusters = true, .has_bulk_copies = true, .portable_architecture = 90},
     {.architecture = 103, .shared_kb_per_sm = 228, .threads_per_sm = 2048, .blocks_per_sm = 32,

@@ -21,7 +21,8 @@ inline constexpr MmaShape kGroupMma = {64, 256, 16, 4};  // wgmma
 struct ProductTile {
   int64_t m, n, k, slots;
 };
-inline constexpr std::array<ProductTile, 6> kGroupMmaTiles = {{{128, 128, 64, 3},
+inline constexpr std::array<ProductTile, 7> kGroupMmaTiles = {{{128, 128, 64, 3},
+                                                               {128, 192, 64, 4},
                                                                {128, 256, 64, 4},
                                                                {64, 256, 32, 4},
                                                                {64, 128, 64, 4},
@@ -29,6 +30,20 @@ inline constexpr std::array<ProductTile, 6> kGroupMmaTiles = {{{128, 128, 64, 3}
                                                                {64, 64, 64, 4}}};
 inline constexpr std::array<ProductTile, 4> kWarpMmaTiles = {
     {{128, 128, 32, 4}, {64, 256, 32, 3}, {64, 128, 32, 4}, {64, 64, 32, 4}}};
+
+// The columns of a persistent block's tile of 128 rows, and the warps of its epilogue. The widest
+// wgmma needs 154 registers from the kernel's start, which leaves room for 12 warps in all.
+struct PersistentTile {
+  int64_t n, epilogue_warps;
+};
+inline constexpr std::array<PersistentTile, 7> kPersistentTiles = {
+    {{256, 3}, {256, 2}, {256, 0}, {192, 4}, {192, 0}, {128, 8}, {128, 4}}};
+
+// Each role takes one of a block's 16 named barriers. setmaxnreg gives a thread its registers.
+inline constexpr int64_t kMostRoles = 8;
+inline constexpr int64_t kFewestRoleRegisters = 24;
+inline constexpr int64_t kMostRoleRegisters = 256;
+inline constexpr int64_t kRegisterStep = 8;
 
 // The longest side of a box that the copy engine (TMA) moves, in elements.
 inline constexpr int64_t kLongestBulkSide = 256;
@@ -73,10 +88,13 @@ struct Rates {
   // Of a tiled matrix product, fitted on an H200. Tensor cores' rates count multiply-adds.
   double warp_mma = 0.5e6;  // a cautious guess, for a GPU with no figure of its own
   double group_mma = 0;
-  double tile_bytes = 88'000;    // from the L2 cache
-  double stored_bytes = 22'000;  // by an epilogue, while the tensor cores wait
-  double fill_and_drain = 0.8;   // of the kernel's pipelines
-  double row_reduction = 0.12;   // by one warp, in an epilogue
+  double tile_bytes = 88'000;      // from the L2 cache
+  double stored_bytes = 22'000;    // by an epilogue, while the tensor cores wait
+  double staged_bytes = 45'000;    // from their registers to shared memory, likewise
+  double warp_instructions = 700;  // of one warp of an epilogue, each for all its lanes
+  double library_share = 0.95;     // of the tensor cores' rate, that cuBLAS reaches
+  double fill_and_drain = 0.8;     // of the kernel's pipelines
+  double row_reduction = 0.12;     // by one warp, in an epilogue
 
   // Of one step of a persistent recurrence, in cycles.
   double cycles = 1750;

@@ -71,6 +71,17 @@ std::string json(const ScheduleChange& change) {
                  {"bank_conflict_ways", str(change.bank_conflict_ways)}});
 }
 
+std::string json(const MemoryPlan::Role& role) {
+  const auto signal = [](const MemoryPlan::Signal& each) {
+    return object({{"position", str(each.position)},
+                   {"mbarrier", json(each.mbarrier)},
+                   {"waits", json(each.waits)}});
+  };
+  return object({{"warps", str(role.warps)},
+                 {"registers", str(role.registers)},
+                 {"signals", str("[", join(role.signals, ", ", signal), "]")}});
+}
+
 template <class T>
 std::string json(const std::vector<T>& items) {
   if (items.empty()) return "[]";
@@ -97,6 +108,7 @@ std::string toJson(const MemoryPlan& plan) {
                          {"positions", str(plan.positions)},
                          {"buffers", json(plan.buffers)},
                          {"barrier_list", json(plan.barrier_list)},
+                         {"roles", json(plan.roles)},
                          {"shared_accesses", json(plan.shared_accesses)},
                          {"advice", json(plan.advice)},
                          {"peak", json(plan.peak)},

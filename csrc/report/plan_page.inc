@@ -231,6 +231,24 @@ function drawAddresses(title, caption, bytes) {
   }
 }
 
+function drawRoles() {
+  if (plan.roles.length === 0) return;
+  addHeading("Roles", "one lane for each; ○ waits at an mbarrier, ● arrives at it");
+  const row = 22, svg = drawChart([], row * plan.roles.length);
+  plan.roles.forEach((role, i) => {
+    const y = TOP + row * (i + .5), warps = `${role.warps} warp${role.warps === 1 ? "" : "s"}`;
+    add(svg, "text", {x: LEFT - 6, y: y + 4, "text-anchor": "end"}, `${i}: ${warps}`);
+    for (const {position, mbarrier, waits} of role.signals) {
+      const buffer = buffersByName.get(mbarrier);
+      const mark = standFor(buffer, add(svg, "g", {class: "buffer", style: buffer.style}));
+      add(mark, "title", {}, `${waits ? "waits for" : "arrives at"} ${withLabels(mbarrier)}`);
+      const color = "hsl(var(--hue) 65% var(--edge))";
+      add(mark, "circle", {cx: x(position + .5), cy: y, r: 4,
+                           style: `stroke: ${color}; fill: ${waits ? "transparent" : color}`});
+    }
+  });
+}
+
 function drawLiveBytes() {
   addHeading("Live bytes", "by step, in the arena and outside it");
   const height = 110, y = bytes => TOP + height * (1 - bytes / Math.max(arena.peak_bytes, 1));
@@ -303,6 +321,7 @@ function drawKernel() {
   ]);
   drawAddresses("Shared memory", "address by position; pale is the outer interval, red a barrier",
                 plan.shared_bytes);
+  drawRoles();
   drawRegisters();
   drawTable("Peak", [], plan.peak.map(name => buffersByName.get(name))
       .map(buffer => [buffer, withLabels(buffer.name), size(buffer.bytes)]));

@@ -93,6 +93,19 @@ std::vector<std::string> barrierLines(const MemoryPlan& plan) {
   return lines;
 }
 
+std::vector<std::string> roleLines(const MemoryPlan& plan) {
+  std::vector<std::string> lines;
+  for (const MemoryPlan::Role& role : plan.roles) {
+    lines.push_back(str("role ", &role - plan.roles.data(), ": ", counted(role.warps, "warp"),
+                        role.registers > 0 ? str(", ", role.registers, " registers") : ""));
+    for (const MemoryPlan::Signal& signal : role.signals) {
+      lines.push_back(str("  at ", signal.position, signal.waits ? " waits for " : " arrives at ",
+                          plan.withLabels(signal.mbarrier)));
+    }
+  }
+  return lines;
+}
+
 std::vector<std::string> conflictLines(const MemoryPlan& plan) {
   std::vector<std::string> lines;
   for (const MemoryPlan::SharedAccess& access : plan.shared_accesses) {
@@ -120,8 +133,8 @@ std::vector<std::string> whyNotLines(const MemoryPlan& plan) {
   std::vector<std::string> lines;
   for (const WhyNot& answer : whyNotAmong(plan, MemoryType::Shared, kMostBuffers))
     lines.push_back(answer.reason);
-  if (!lines.empty() && std::ranges::count(plan.buffers, MemoryType::Shared,
-                                           &MemoryPlan::Buffer::memory) > int{kMostBuffers})
+  if (whyNotAmong(plan, MemoryType::Shared, kMostBuffers + 1).size() > lines.size() &&
+      !lines.empty())
     lines.push_back(str("(among the ", kMostBuffers, " largest; whyNot answers for any two)"));
   return lines;
 }
@@ -191,8 +204,9 @@ std::vector<std::string> pictureLines(const MemoryPlan& plan) {
 
 std::string toString(const MemoryPlan& plan) {
   return summary(plan) + bufferTable(plan) + section("Barriers", barrierLines(plan)) +
-         section("Bank conflicts", conflictLines(plan)) + section("Peak", peakLines(plan)) +
-         section("Why not shared", whyNotLines(plan)) + section("Advice", adviceLines(plan)) +
+         section("Roles", roleLines(plan)) + section("Bank conflicts", conflictLines(plan)) +
+         section("Peak", peakLines(plan)) + section("Why not shared", whyNotLines(plan)) +
+         section("Advice", adviceLines(plan)) +
          section("Shared memory (addresses upwards, inner intervals across, | is a barrier)",
                  pictureLines(plan));
 }

@@ -25,12 +25,12 @@ class AccessChecker {
         element_bytes_(sizeOf(buffer_.dtype)),
         access_bytes_(transfer.width * element_bytes_) {}
 
-  void run(int64_t block, Row index, Row mask, std::vector<std::byte*>& addresses) {
+  void run(int64_t first_thread, Row index, Row mask, std::vector<std::byte*>& addresses) {
     const size_t threads = addresses.size();
     for (size_t thread = 0; thread < threads; ++thread) {
       addresses[thread] = nullptr;
       if (mask[thread] == 0) continue;
-      thread_ = block * threads + thread;
+      thread_ = first_thread + thread;
       index_ = index[thread];
       const int64_t byte = buffer_.swizzled(locate() + transfer_.element * element_bytes_);
       const int64_t address = byte + static_cast<int64_t>(thread) * placement_.thread_bytes;
@@ -147,12 +147,14 @@ class AccessChecker {
 
   [[noreturn, gnu::cold]] void failRace(const Event& rival, int64_t byte) const {
     const int64_t threads = launch_.config.threads();
+    const char* missing = buffer_.memory == MemoryType::Shared ? "cluster barrier" : "grid barrier";
+    if (rival.thread / threads == thread_ / threads) {
+      missing = launch_.role_of[rival.thread % threads] == launch_.role_of[thread_ % threads]
+                    ? "barrier"
+                    : "arrival and wait";
+    }
     fail(Kind::Race, "a race: byte ", byte, " was ", describeOther(rival.site, rival.thread),
-         ", with no ",
-         rival.thread / threads == thread_ / threads ? ""
-         : buffer_.memory == MemoryType::Shared      ? "cluster "
-                                                     : "grid ",
-         "barrier between them");
+         ", with no ", missing, " between them");
   }
 
   [[gnu::cold]] void reportRead(size_t granule, int64_t byte) const {
@@ -202,9 +204,9 @@ class AccessChecker {
 
 }  // namespace
 
-void access(Launch& launch, Memory& memory, const Transfer& transfer, int64_t block, Row index,
-            Row mask, int64_t mbarrier, std::vector<std::byte*>& addresses) {
-  AccessChecker(launch, memory, transfer, mbarrier).run(block, index, mask, addresses);
+void access(Launch& launch, Memory& memory, const Transfer& transfer, int64_t first_thread,
+            Row index, Row mask, int64_t mbarrier, std::vector<std::byte*>& addresses) {
+  AccessChecker(launch, memory, transfer, mbarrier).run(first_thread, index, mask, addresses);
 }
 
 }  // namespace fusewright::sim

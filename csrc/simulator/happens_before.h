@@ -1,6 +1,7 @@
 // Which accesses the barriers order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 
@@ -25,6 +26,9 @@ struct Event {
 //   its other blocks                     unordered
 //   this block, before its barrier       ordered
 //   this phase                           ordered within a thread
+//
+// Roles run side by side within a block, so each has a vector clock: for every role, the phase
+// before which it follows all that that role did.
 class Clock {
  public:
   void passGridBarrier() { grid_start_ = passSharedBarrier(); }
@@ -34,7 +38,33 @@ class Clock {
     block_start_ = ++phase_;
     completeBarrier();
   }
-  void passBlockBarrier() { ++phase_; }
+  void passBlockBarrier() {
+    ++phase_;
+    if (!known_.empty()) known_[role_][role_] = phase_;
+  }
+
+  using Vector = std::vector<uint32_t>;  // by role
+  // For the block that starts at this thread of the grid, with the role of each of its threads.
+  void startRoles(uint32_t first_thread, const std::vector<uint8_t>& role_of) {
+    first_thread_ = first_thread;
+    role_of_ = role_of;
+    known_.assign(role_of.back() + 1, Vector(role_of.back() + 1, phase_));
+  }
+  void switchRole(size_t role) { role_ = role; }
+  // Adds what the running role follows, and if all its threads take part, what it has done.
+  void release(Vector& into, bool by_all_threads) {
+    if (known_.empty()) return;
+    merge(into, known_[role_]);
+    if (by_all_threads) into[role_] = ++phase_;
+  }
+  void acquire(const Vector& from) {
+    if (!known_.empty()) merge(known_[role_], from);
+  }
+  void passBarrierOfAllRoles() {
+    ++phase_;
+    for (Vector& each : known_) std::ranges::fill(each, phase_);
+  }
+
   // The running block, which has these threads, has only arrived at the latest barrier. Until it
   // waits, what other blocks did since the one before is unordered.
   void deferBarrier(uint32_t first_thread, uint32_t threads) {
@@ -47,6 +77,10 @@ class Clock {
 
   // Whether `past` happens before what `thread` of the running block does now.
   bool precedes(const Event& past, uint32_t thread) const {
+    if (!known_.empty() && past.phase >= block_start_) {
+      return past.thread == thread ||
+             past.phase < known_[role_][role_of_[past.thread - first_thread_]];
+    }
     if (past.phase == phase_) return past.thread == thread;
     if (own_threads_ > 0 && past.phase >= barrier_before_ &&
         past.thread - own_first_ >= own_threads_)
@@ -56,6 +90,11 @@ class Clock {
   }
 
  private:
+  static void merge(Vector& into, const Vector& from) {
+    into.resize(std::max(into.size(), from.size()));
+    for (size_t i = 0; i < from.size(); ++i) into[i] = std::max(into[i], from[i]);
+  }
+
   uint32_t passSharedBarrier() {
     barrier_before_ = latest_barrier_;
     return latest_barrier_ = ++phase_;
@@ -70,6 +109,10 @@ class Clock {
   uint32_t cluster_start_ = 1;
   uint32_t cluster_barrier_ = 1;
   uint32_t block_start_ = 1;
+  std::vector<Vector> known_;  // by role; empty if there are none
+  std::vector<uint8_t> role_of_;
+  uint32_t first_thread_ = 0;
+  size_t role_ = 0;
 };
 
 // The accesses to some bytes that a later one could race with. Two reads stand for all: a read that

@@ -33,6 +33,7 @@ struct InFlight {
     int64_t arrived = 0;
     int64_t phase = 0;  // the oldest that no thread has waited for
     Granules writes;
+    std::vector<uint32_t> released;  // the vector clock of the arrivals so far
   };
 
   Queue copies;

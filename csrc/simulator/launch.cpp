@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "kernel_ir/printer.h"
@@ -105,21 +106,27 @@ Launch::Launch(const kir::Kernel& kernel, const Arguments& arguments)
       program(compile(kernel, arguments, bindings, config)) {
   FW_CHECK(config.blocks() <= std::numeric_limits<uint32_t>::max() / config.threads(),
            "the launch has too many threads to simulate: ", config);
+  role_of.resize(config.threads());
+  for (size_t role = 1; role < program.roles.size(); ++role)
+    std::ranges::fill(std::span(role_of).subspan(program.roles[role].first_thread), role);
   placeArguments(*this, arguments);
   placeBuffers(*this);
 }
 
 std::array<int64_t, 3> Launch::coordinates(int64_t linear,
                                            const std::array<ParallelType, 3>& types) const {
-  const int64_t width = config.dims[types[0]];
-  const int64_t height = config.dims[types[1]];
+  const int64_t width = evaluate(kernel.launch[types[0]], bindings);
+  const int64_t height = evaluate(kernel.launch[types[1]], bindings);
   return {linear % width, linear / width % height, linear / width / height};
 }
 
 std::string Launch::describeThread(int64_t thread_in_grid) const {
-  return str("thread (", join(coordinates(thread_in_grid % config.threads(), kThreadTypes)),
-             ") of block (", join(coordinates(thread_in_grid / config.threads(), kBlockTypes)),
-             ")");
+  const int64_t thread = thread_in_grid % config.threads();
+  const size_t role = role_of[thread];
+  const auto first = static_cast<int64_t>(program.roles[role].first_thread);
+  return str("thread (", join(coordinates(thread - first, kThreadTypes)), ")",
+             kernel.roles.empty() ? "" : str(" of role ", role), " of block (",
+             join(coordinates(thread_in_grid / config.threads(), kBlockTypes)), ")");
 }
 
 std::string Launch::describe(const kir::Stmt& stmt) const {

@@ -32,6 +32,7 @@ struct Launch {
   kir::LaunchConfig config;
   Program program;
   Clock clock;
+  std::vector<uint8_t> role_of;  // by thread of a block
   // A read of global bytes that no one had written. It is a race if another block writes them
   // later, so the report waits for the launch to end.
   std::exception_ptr unwritten_read;

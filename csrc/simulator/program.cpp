@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "kernel_ir/printer.h"
+#include "kernel_ir/roles.h"
 #include "simulator/simulator.h"
 #include "simulator/tiles.h"
 
@@ -49,22 +50,38 @@ class Compiler {
       : kernel_(kernel),
         arguments_(arguments),
         bindings_(bindings),
-        threads_(config.threads()),
+        threads_(kernel.roles.empty() ? config.threads() : kernel.threadsOfShape().offset()),
         has_allocate_(kernel.buffers.size()) {}
 
   Program run() && {
     kir::forEachStmt(kernel_.body, [&](const kir::Stmt& stmt) {
       if (const auto* allocate = stmt.as<kir::Allocate>()) has_allocate_[allocate->buffer] = true;
     });
-    scopes_.resize(2);  // the launch's and the block's
+    scopes_.resize(1);  // the launch's; the next is the block's
     for (ParallelType type : kLaunchTypes) {
       const Slot slot = program_.launch_indices[type] = newSlot(isThread(type));
       indices_[kir::launchIndex(type)] = {slot, isThread(type) ? 0U : 1U};
     }
     everyone_ = mask_ = constant(1);
-    compileBody(kernel_.body);
-    program_.first_block_step = scopes_[0].steps.size();
-    emitAll(closeScope());
+    program_.roles.resize(std::max<size_t>(kernel_.roles.size(), 1));
+    std::vector<std::vector<Step>> steps;
+    for (size_t number = 0; number < program_.roles.size(); ++number) {
+      role_ = &program_.roles[number];
+      *role_ = {kernel_.body, 0, threads_};
+      if (!kernel_.roles.empty()) {
+        *role_ = {kir::bodyOf(kernel_, number),
+                  static_cast<size_t>(kernel_.roles[number].first_warp * kWarpSize),
+                  static_cast<size_t>(kernel_.roles[number].warps * kWarpSize)};
+      }
+      scopes_.resize(2);
+      compileNested(role_->body);
+      steps.push_back(closeScope());
+    }
+    for (size_t number = 0; number < steps.size(); ++number) {
+      program_.roles[number].begin = scopes_[0].steps.size();
+      emitAll(steps[number]);
+      program_.roles[number].end = scopes_[0].steps.size();
+    }
     program_.steps = std::move(scopes_[0].steps);
     return std::move(program_);
   }
@@ -303,7 +320,8 @@ class Compiler {
   void compileStmt(const kir::Sync& sync) {
     if (sync.has_proxy_fence) emit(ProxyFence{});
     emit(Barrier{stmt_, mask_.slot, sync.scope,
-                 sync.has_arrived ? Barrier::Half::Wait : Barrier::Half::Both});
+                 sync.has_arrived ? Barrier::Half::Wait : Barrier::Half::Both,
+                 !std::has_single_bit(sync.roles)});
   }
   void compileStmt(const kir::Arrive& arrive) {
     emit(Barrier{stmt_, mask_.slot, arrive.scope, Barrier::Half::Arrival});
@@ -325,9 +343,11 @@ class Compiler {
   void compileStmt(const kir::BulkCopy& copy) {
     FW_ASSERT(copy.signal.has_value(), "a bulk copy has no mbarrier");
     if (copy.has_proxy_fence) emit(ProxyFence{});
-    compileBuilt(asScalars(kernel_, copy, static_cast<int64_t>(threads_)));
-    emit(MbarrierStep{stmt_, MbarrierStep::Action::Arrive,
-                      byteOf(copy.signal.value_or(kir::Access{}))});
+    compileBuilt(asScalars(kernel_, copy, static_cast<int64_t>(role_->threads)));
+    const kir::Access signal = copy.signal.value_or(kir::Access{});
+    load(signal, 0, mask_);
+    emit(MbarrierStep{stmt_, MbarrierStep::Action::ArriveWithCopy, byteOf(signal),
+                      constant(1).slot});
   }
 
   // Reports name the statement that it stands for.
@@ -340,6 +360,13 @@ class Compiler {
   void compileStmt(const kir::MmaSync& sync) { emit(&sync); }
 
   void compileStmt(const kir::Mbarrier& mbarrier) {
+    if (mbarrier.arrives) {
+      if (mbarrier.has_proxy_fence) emit(ProxyFence{});
+      load(mbarrier.at, 0, mask_);
+      return emit(MbarrierStep{
+          stmt_, MbarrierStep::Action::Arrive, byteOf(mbarrier.at),
+          constant(static_cast<Cell>(role_->threads) / (mbarrier.by_warp ? kWarpSize : 1)).slot});
+    }
     if (mbarrier.waits()) {
       load(mbarrier.at, 0, mask_);
       return emit(MbarrierStep{stmt_, MbarrierStep::Action::Wait, byteOf(mbarrier.at),
@@ -430,6 +457,7 @@ class Compiler {
   const size_t threads_;
 
   Program program_;
+  Program::Role* role_ = nullptr;
   std::vector<Scope> scopes_;
   absl::flat_hash_map<Expr, Index, std::hash<Expr>> indices_;
   std::vector<Slot> temporaries_;

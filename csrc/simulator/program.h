@@ -76,15 +76,16 @@ struct Barrier {
   Slot mask;
   kir::SyncScope scope;
   enum class Half : uint8_t { Both, Arrival, Wait } half = Half::Both;
+  bool joins_roles = false;
 };
 
 // On the mbarrier at byte `at` of the arena.
 struct MbarrierStep {
-  enum class Action : uint8_t { SetUp, Arrive, Wait, Invalidate };
+  enum class Action : uint8_t { SetUp, Arrive, ArriveWithCopy, Wait, Invalidate };
   const kir::Stmt* stmt;
   Action action;
   Slot at;
-  Slot number;  // the arrivals to expect, or the parity to wait for
+  Slot number;  // the arrivals to expect or to make, or the parity to wait for
 };
 
 // All threads of the block make one.
@@ -123,8 +124,16 @@ using Step = std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forg
 
 struct Program {
   std::vector<Step> steps;
-  // The steps before this one give the same results in every block.
-  size_t first_block_step = 0;
+  // Its threads, and its steps. A kernel without roles has one.
+  struct Role {
+    kir::Body body;
+    size_t first_thread = 0;
+    size_t threads = 0;
+    size_t begin = 0;
+    size_t end = 0;
+  };
+  // The steps before the first role's give the same results in every block.
+  std::vector<Role> roles;
   std::vector<Site> sites = {Site{}};  // by SiteId
   size_t cell_count = 0;
   bool uses_async_proxy = false;
@@ -132,7 +141,7 @@ struct Program {
   PerLaunchType<Slot> launch_indices;
 };
 
-// The program points into `kernel`.
+// The program points into its own roles' statements, so it cannot be copied.
 Program compile(const kir::Kernel& kernel, const Arguments& arguments, const Bindings& bindings,
                 const kir::LaunchConfig& config);
 

@@ -1,20 +1,23 @@
 #include "simulator/simulator.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "simulator/access.h"
+#include "simulator/mbarriers.h"
 
 namespace fusewright {
 namespace sim {
 namespace {
 
-// The threads of one block, which run each step together.
+// The threads of one block, or of one of its roles, which run each step together.
 class Block {
  public:
-  explicit Block(Launch& launch)
+  explicit Block(Launch& launch, size_t role = 0)
       : launch_(launch),
-        threads_(launch.config.threads()),
+        role_(launch.program.roles[role]),
+        threads_(role_.threads),
         cells_(launch.program.cell_count),
         on_chip_(launch.on_chip),
         addresses_(threads_) {
@@ -22,16 +25,18 @@ class Block {
     for (size_t thread = 0; thread < threads_; ++thread) {
       setLaunchIndices(kThreadTypes, static_cast<int64_t>(thread), thread);
     }
-    runUntil(launch.program.first_block_step);
+    runUntil(launch.program.roles[0].begin);
   }
 
   // Becomes block number `id` of the grid, at the kernel's start.
-  void start(int64_t id, std::span<Block> cluster) {
+  // A role uses the shared memory of `main_role`.
+  void start(int64_t id, std::span<Block> cluster, Block* main_role = nullptr) {
     cluster_ = cluster;
+    arena_ = (main_role != nullptr ? main_role : this)->on_chip_.data();
+    first_thread_ = id * launch_.config.threads() + static_cast<int64_t>(role_.first_thread);
     knows_cluster_runs_ = has_arrived_ = is_group_open_ = is_between_halves_ = false;
     unfinished_total_.reset();
-    id_ = id;
-    next_step_ = launch_.program.first_block_step;
+    next_step_ = role_.begin;
     setLaunchIndices(kBlockTypes, id, 0);
     for (Memory& memory : on_chip_) memory.clear();
   }
@@ -39,17 +44,31 @@ class Block {
   // Runs up to the next barrier that other blocks share, or to the kernel's end.
   void resume() {
     launch_.clock.switchBlock();
-    if (is_between_halves_) launch_.clock.deferBarrier(id_ * threads_, threads_);
+    if (is_between_halves_) launch_.clock.deferBarrier(first_thread_, threads_);
     waiting_at_ = nullptr;
-    runUntil(launch_.program.steps.size());
+    runUntil(role_.end);
   }
+
+  // Runs a role until it must wait for another. False if it got no further.
+  bool advance() {
+    if (waitsForAllRoles()) return false;
+    launch_.clock.switchRole(&role_ - launch_.program.roles.data());
+    const uint64_t before = steps_taken_;
+    waiting_at_ = nullptr;
+    runUntil(role_.end);
+    return steps_taken_ > before;
+  }
+  bool waitsForAllRoles() const {
+    return waiting_at_ != nullptr && waiting_at_->as<kir::Sync>() != nullptr;
+  }
+  void passBarrierOfAllRoles() { waiting_at_ = nullptr; }
 
   bool waitsForCluster() const {
     return waiting_at_ != nullptr && waiting_for_ == kir::SyncScope::Cluster;
   }
   const kir::Stmt* waitingAt() const { return waiting_at_; }
   std::string describeThread(size_t thread) const {
-    return launch_.describeThread(static_cast<int64_t>(id_ * threads_ + thread));
+    return launch_.describeThread(first_thread_ + static_cast<int64_t>(thread));
   }
 
  private:
@@ -65,6 +84,7 @@ class Block {
 
   void runUntil(size_t end) {
     while (next_step_ < end && waiting_at_ == nullptr) {
+      ++steps_taken_;
       std::visit([&](const auto& step) { run(step); }, launch_.program.steps[next_step_++]);
     }
   }
@@ -119,9 +139,7 @@ class Block {
       transfer(step, {masks[block].data()}, cluster_[block]);
   }
 
-  bool hasFinished() const {
-    return waiting_at_ == nullptr && next_step_ == launch_.program.steps.size();
-  }
+  bool hasFinished() const { return waiting_at_ == nullptr && next_step_ == role_.end; }
 
   void transfer(const Transfer& step, Row mask, Block& owner) {
     const Site& site = launch_.program.sites[step.site];
@@ -131,10 +149,12 @@ class Block {
                            str(launch_.describe(*site.stmt), " uses ", buffer.name,
                                " before its products have been awaited"));
     }
-    std::vector<Memory>& memories =
-        buffer.memory == MemoryType::Global ? launch_.global : owner.on_chip_;
-    access(launch_, memories[launch_.placements[site.buffer].memory], step, id_, row(step.index),
-           mask, *cells(step.signal), addresses_);
+    const size_t number = launch_.placements[site.buffer].memory;
+    Memory& memory = buffer.memory == MemoryType::Global   ? launch_.global[number]
+                     : buffer.memory == MemoryType::Shared ? *owner.arena_
+                                                           : on_chip_[number];
+    access(launch_, memory, step, first_thread_, row(step.index), mask, *cells(step.signal),
+           addresses_);
     if (site.combines) {
       const RowFunction fold = opcodeFunction(*site.combines, computeType(buffer.dtype));
       for (size_t thread = 0; thread < threads_; ++thread) {
@@ -191,6 +211,7 @@ class Block {
   void run(const Barrier& step) {
     checkConverged(*step.stmt, step.mask, 0, threads_);
     launch_.clock.passBlockBarrier();
+    if (step.joins_roles) waiting_at_ = step.stmt;
     if (step.scope == kir::SyncScope::Block) return;
     if (is_between_halves_ != (step.half == Barrier::Half::Wait)) {
       throw SimulatorError(SimulatorError::Kind::Deadlock,
@@ -208,7 +229,7 @@ class Block {
     knows_cluster_runs_ = true;
   }
 
-  void run(const kir::AwaitCopies& step) { on_chip_[0].awaitCopies(step.in_flight, launch_.clock); }
+  void run(const kir::AwaitCopies& step) { arena_->awaitCopies(step.in_flight, launch_.clock); }
 
   void run(const IssueProduct& step) {
     if (!is_group_open_)
@@ -220,35 +241,17 @@ class Block {
   void run(const kir::MmaSync* step) {
     is_group_open_ = !step->in_flight;
     if (!step->in_flight) return;
-    on_chip_[0].awaitProducts(*step->in_flight, launch_.clock);
+    arena_->awaitProducts(*step->in_flight, launch_.clock);
     if (*step->in_flight == 0) unfinished_total_.reset();
   }
 
-  void run(ProxyFence /*step*/) { on_chip_[0].in_flight.passProxyFence(); }
+  void run(ProxyFence /*step*/) { arena_->in_flight.passProxyFence(); }
 
   void run(const MbarrierStep& step) {
-    InFlight::Mbarrier& mbarrier = on_chip_[0].in_flight.mbarriers[*cells(step.at)];
-    const auto require = [&](bool holds, const char* why) {
-      if (!holds)
-        throw SimulatorError(SimulatorError::Kind::Deadlock,
-                             str("in ", launch_.describe(*step.stmt), ", ", why));
-    };
-    if (step.action == MbarrierStep::Action::SetUp) {
-      require(mbarrier.expected == 0, "the mbarrier is live, and must be invalidated first");
-      mbarrier = {.expected = *cells(step.number)};
-    } else if (step.action == MbarrierStep::Action::Invalidate) {
-      require(mbarrier.expected > 0 && mbarrier.arrived == 0,
-              "the mbarrier is not set up, or no thread has waited for its last phase");
-      mbarrier = {};
-    } else if (step.action == MbarrierStep::Action::Arrive) {
-      require(++mbarrier.arrived <= mbarrier.expected,
-              "the mbarrier is not set up, or no thread has waited for its last phase");
-    } else if (*cells(step.number) == mbarrier.phase % 2) {  // the other parity's phase is over
-      require(mbarrier.expected > 0 && mbarrier.arrived == mbarrier.expected,
-              "the phase would never end");
-      on_chip_[0].completeForAll(mbarrier.writes);
-      mbarrier = {.expected = mbarrier.expected, .phase = mbarrier.phase + 1};
-    }
+    if (tryOnMbarrier(launch_, *arena_, step, *cells(step.at), *cells(step.number))) return;
+    waiting_at_ = step.stmt;
+    --next_step_;
+    --steps_taken_;
   }
 
   void run(const kir::ClusterStart& step) {
@@ -282,13 +285,16 @@ class Block {
   }
 
   Launch& launch_;
+  const Program::Role& role_;
   const size_t threads_;
   std::vector<Cell> cells_;
   std::vector<Memory> on_chip_;
   std::vector<std::byte*> addresses_;
-  int64_t id_ = 0;
+  Memory* arena_ = nullptr;
+  int64_t first_thread_ = 0;  // within the grid
+  uint64_t steps_taken_ = 0;
   size_t next_step_ = 0;
-  const kir::Stmt* waiting_at_ = nullptr;  // a barrier of the cluster or the grid
+  const kir::Stmt* waiting_at_ = nullptr;  // for other blocks, or for other roles
   kir::SyncScope waiting_for_ = kir::SyncScope::Block;
   bool is_between_halves_ = false;  // it has arrived at such a barrier, and has yet to wait
   std::span<Block> cluster_;
@@ -339,6 +345,36 @@ void runOneByOne(Launch& launch) {
   }
 }
 
+// Each role runs until it must wait. Their order changes from block to block, so that now a writer
+// and now a reader gets as far ahead as the mbarriers allow.
+void runRoles(Launch& launch) {
+  std::vector<Block> roles;
+  roles.reserve(launch.program.roles.size());
+  for (size_t role = 0; role < launch.program.roles.size(); ++role)
+    roles.emplace_back(launch, role);
+  std::vector<size_t> order(roles.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t id = 0; id < launch.config.blocks(); ++id) {
+    launch.clock.switchCluster();
+    launch.clock.switchBlock();
+    launch.clock.startRoles(id * launch.config.threads(), launch.role_of);
+    for (Block& role : roles) role.start(id, {}, roles.data());
+    std::ranges::prev_permutation(order);
+    while (std::ranges::count_if(order, [&](size_t role) { return roles[role].advance(); }) > 0) {
+      if (!std::ranges::all_of(roles, &Block::waitsForAllRoles)) continue;
+      launch.clock.passBarrierOfAllRoles();
+      for (Block& role : roles) role.passBarrierOfAllRoles();
+    }
+    std::vector<std::string> waits;
+    for (const Block& role : roles) {
+      if (role.waitingAt() != nullptr)
+        waits.push_back(role.describeThread(0) + " waits at " + launch.describe(*role.waitingAt()));
+    }
+    if (!waits.empty())
+      throw SimulatorError(SimulatorError::Kind::Deadlock, "a deadlock: " + join(waits, "; "));
+  }
+}
+
 void runTogether(Launch& launch) {
   std::vector<Block> blocks(launch.config.blocks(), Block(launch));
   const int64_t size = launch.kernel.blocksPerCluster();
@@ -364,7 +400,9 @@ std::vector<Tensor> simulate(const kir::Kernel& kernel, const Arguments& argumen
     return simulate(*kernel.fallback, arguments);
   sim::Launch launch(kernel, arguments);
   try {
-    kernel.isCooperative() ? sim::runTogether(launch) : sim::runOneByOne(launch);
+    (!kernel.roles.empty()    ? sim::runRoles
+     : kernel.isCooperative() ? sim::runTogether
+                              : sim::runOneByOne)(launch);
   } catch (const Error& error) {
     const auto* report = dynamic_cast<const SimulatorError*>(&error);
     const bool is_race = report != nullptr && report->kind() == SimulatorError::Kind::Race;

@@ -7,13 +7,14 @@ namespace {
 Expr productDepth() { return Expr::symbol("tile_k", Expr::Role::Index); }
 
 // The hardware's numbering, whatever lowering took it to be.
-Expr placeAmongThreads(const kir::Kernel& kernel, Expr place) {
+Expr placeAmongThreads(const kir::Kernel& kernel) {
+  Expr place = 0;
   for (const ParallelType each : {ParallelType::TIDz, ParallelType::TIDy, ParallelType::TIDx})
     place = place * kernel.launch[each] + kir::launchIndex(each);
   return place;
 }
 
-Expr laneOf(const kir::Kernel& kernel) { return floorMod(placeAmongThreads(kernel, 0), kWarpSize); }
+Expr laneOf(const kir::Kernel& kernel) { return floorMod(placeAmongThreads(kernel), kWarpSize); }
 
 }  // namespace
 
@@ -59,7 +60,7 @@ kir::Stmt asScalars(const kir::Kernel& kernel, const kir::BulkCopy& copy, int64_
   const kir::TensorMap& map = kernel.tensor_maps[copy.map];
   const DataType type = kernel.buffers[copy.source].dtype;
   const Expr step = Expr::symbol("tile_step", Expr::Role::Index);
-  const Expr place = placeAmongThreads(kernel, step);
+  const Expr place = step * threads + placeAmongThreads(kernel);
   const Expr x = copy.at[0] + floorMod(place, map.box_width);
   const Expr y = copy.at[1] + floorDiv(place, map.box_width);
   const kir::Value value = kir::load(

@@ -17,7 +17,7 @@ std::tuple<int64_t, int64_t, int64_t> launchOf(const BoundKernel& self,
                                                const std::array<ParallelType, 3>& types) {
   const auto extent = [&](size_t i) {
     const std::optional<int64_t> value =
-        tryEvaluate(self.kernel->launch[types[i]], bindingsOf(self));
+        tryEvaluate(self.kernel->launched(types[i]), bindingsOf(self));
     FW_CHECK(value, "the launch depends on the arguments' sizes; give `lower` some arguments");
     return *value;
   };

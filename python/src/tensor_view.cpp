@@ -79,6 +79,8 @@ void definePrimitives(nb::class_<TensorView>& type) {
       .def("copy_async", &TensorView::copyAsync)
       .def("circular_buffer", &TensorView::circularBuffer, "stages"_a, "prefetch_distance"_a = -1)
       .def_prop_ro("stages", &TensorView::stages)
+      .def("set_role", &TensorView::setRole, "role"_a, "registers"_a = 0)
+      .def_prop_ro("role", &TensorView::role)
       .def("cache_after", &TensorView::cacheAfter)
       .def("cache_before", &TensorView::cacheBefore)
       .def("cache_fork", &TensorView::cacheFork)

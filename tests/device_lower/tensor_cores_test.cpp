@@ -174,7 +174,8 @@ TEST_F(TensorCores, TheCopyEngineNeedsAProxyFenceAfterLoads) {
   if (currentTarget().architecture < 90) GTEST_SKIP() << "it needs sm_90";
   copyTilesOf(input({120, 32}));
   run();
-  EXPECT_THAT(emitCuda(kernel).text, ::testing::ContainsRegex("proxyFence\\(\\);\n *copyBox"));
+  EXPECT_THAT(emitCuda(kernel).text,
+              ::testing::ContainsRegex("proxyFence\\(\\);\n *if .isFirstThread... copyBox"));
   EXPECT_THAT(reportAfter([](kir::Stmt& stmt) {
                 if (auto* copy = stmt.as<kir::BulkCopy>()) copy->has_proxy_fence = false;
               }),

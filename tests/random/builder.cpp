@@ -339,6 +339,10 @@ TensorView* Builder::schedule(const Step& step) {
       write("inferMemoryTypes(fusion)");
       inferMemoryTypes(*fusion_);
       break;
+    case Action::SetRole:
+      method("setRole", step.option);
+      a->setRole(step.option);
+      break;
     case Action::PromoteReuse:
       method("promoteReuse");
       a->promoteReuse();

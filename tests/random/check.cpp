@@ -137,6 +137,8 @@ class Checker {
       const auto* sync = stmt.as<kir::Sync>();
       verdict_.promoted |= sync != nullptr && sync->cause == kir::SyncCause::Promotion;
       if (stmt.as<kir::ClusterStart>() != nullptr) verdict_.features.insert("a cluster");
+      if (const auto* mbarrier = stmt.as<kir::Mbarrier>(); mbarrier != nullptr && mbarrier->arrives)
+        verdict_.features.insert("a handoff between roles");
       if (stmt.as<kir::Mma>() != nullptr) verdict_.features.insert("tensor cores");
       if (const auto* wait = stmt.as<kir::AwaitCopies>())
         verdict_.features.insert(wait->in_flight > 0 ? "a circular buffer"

@@ -66,6 +66,7 @@ enum class Action : uint8_t {
   SetAllocationDomain,  // 1 for loop axes, else logical ones; order
   GroupReductions,
   PadToWarps,  // -; {axis}
+  SetRole,     // the role
 };
 
 // Only the first two are declared contiguous.

@@ -29,6 +29,7 @@ class ScheduleMaker {
     fetchAhead();
     formCluster();
     if (dice_.percent(35)) refine();
+    if (dice_.percent(20)) giveRoles();
   }
 
  private:
@@ -311,6 +312,22 @@ class ScheduleMaker {
           return;
         }
       }
+    }
+  }
+
+  // Neighbours in the graph mostly get one role, so that a buffer has one reader.
+  void giveRoles() {
+    const std::vector<int> ids = computed();
+    const int64_t roles = dice_.between(2, 3);
+    int64_t role = dice_.below(roles);
+    int64_t changes = 0;
+    for (const int id : ids) {
+      for (int64_t axis = 0; axis < dims(id); ++axis) {
+        if (axisOf(id, axis).getParallelType() == TIDx) add(Action::PadToWarps, {id}, {axis});
+      }
+      if (draft_.tensor(id)->getMemoryType() == MemoryType::Local) continue;
+      add(Action::SetRole, {id}, {}, role);
+      if (dice_.percent(changes + 1 < roles ? 70 : 20)) role = (role + 1) % roles, ++changes;
     }
   }
 

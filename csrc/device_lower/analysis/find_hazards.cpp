@@ -66,6 +66,12 @@ class HazardFinder {
     });
   }
 
+  bool changesHands(kir::BufferId buffer) const {
+    return std::ranges::any_of(outline_.sites_of[buffer], [&](size_t site) {
+      return outline_.sites[site].roles != outline_.kernel.buffers[buffer].roles;
+    });
+  }
+
   void between(kir::BufferId a, kir::BufferId b, const Expr& distance) {
     const kir::Buffer& buffer = outline_.kernel.buffers[a];
     // An alias promises the same threads throughout. One that breaks the promise gets no credit.
@@ -96,7 +102,12 @@ class HazardFinder {
       const std::optional<Expr>& index = outline_.scopes[hazard.scope].index;
       const bool is_other_block = hazard.crosses_back_edge && earlier.access.block == index &&
                                   outline_.sites[hazard.later].access.block == index;
-      return is_other_half || is_other_block ||
+      // Another role has read the slot between the two.
+      const bool is_next_turn =
+          hazard.crosses_back_edge && changesHands(earlier.access.buffer) &&
+          earlier.access.buffer == outline_.sites[hazard.later].access.buffer &&
+          outline_.encloses(hazard.scope, outline_.home_of[earlier.access.buffer]);
+      return is_other_half || is_other_block || is_next_turn ||
              (earlier.is_bulk &&
               earlier.access.buffer == outline_.sites[hazard.later].access.buffer) ||
              isOrdered(outline_, hazard, barriers_);

@@ -18,8 +18,8 @@ bool accompanies(const Outline& outline, const Barrier& barrier, size_t site_sco
 }
 
 bool orders(const Outline& outline, const Hazard& hazard, const Barrier& barrier) {
-  if (barrier.reach < hazard.reach) return false;
   const Site& earlier = outline.sites[hazard.earlier];
+  if (barrier.reach < hazard.reach || (barrier.roles & earlier.roles) == 0) return false;
   const Site& later = outline.sites[hazard.later];
   // Copies into one buffer may be in flight together, since they fill different stages.
   const bool refills = later.writes && later.access.buffer == earlier.access.buffer;
@@ -38,7 +38,8 @@ class GapChooser {
   GapChooser(const Outline& outline, std::vector<Hazard> hazards)
       : outline_(outline), hazards_(std::move(hazards)) {
     for (const int position : outline.scopes[hazards_[0].scope].gaps) {
-      gaps_.push_back({position, hazards_[0].scope, hazards_[0].reach});
+      gaps_.push_back({position, hazards_[0].scope, hazards_[0].reach,
+                       outline.sites[hazards_[0].earlier].roles});
     }
   }
 
@@ -86,6 +87,7 @@ class GapChooser {
 }  // namespace
 
 std::vector<Hazard> orderings(const Outline& outline, size_t a, size_t b) {
+  if (outline.sites[a].roles != outline.sites[b].roles) return {};
   if (a > b) std::swap(a, b);
   std::vector<Hazard> hazards;
   const size_t common = outline.commonScope(outline.sites[a].scope, outline.sites[b].scope);
@@ -110,7 +112,9 @@ bool isOrdered(const Outline& outline, const Hazard& hazard, const std::vector<B
 std::vector<Barrier> fewestBarriers(const Outline& outline, std::vector<Hazard> hazards,
                                     std::vector<Barrier> existing) {
   const auto given = std::ssize(existing);
-  const auto turn = [](const Hazard& hazard) { return std::pair(hazard.reach, hazard.scope); };
+  const auto turn = [&](const Hazard& hazard) {
+    return std::tuple(hazard.reach, hazard.scope, outline.sites[hazard.earlier].roles);
+  };
   while (true) {
     std::erase_if(hazards,
                   [&](const Hazard& hazard) { return isOrdered(outline, hazard, existing); });

@@ -15,7 +15,8 @@ struct Hazard {
   kir::SyncScope reach = kir::SyncScope::Block;
 };
 
-// Each way in which one of the two sites can run before the other.
+// Each way in which one of the two sites can run before the other. There is none between two roles:
+// handoffs order one buffer's accesses, and lifetimes those of two that share bytes.
 std::vector<Hazard> orderings(const Outline& outline, size_t a, size_t b);
 
 // Whether one of the barriers is sure to run between the two.

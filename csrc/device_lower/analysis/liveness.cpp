@@ -17,11 +17,20 @@ void extend(Interval& interval, const Interval& more) {
 
 }  // namespace
 
+std::vector<bool> usedByOtherRoles(const Outline& outline) {
+  std::vector<bool> is_used(outline.kernel.buffers.size());
+  for (const Site& site : outline.sites) {
+    if (site.roles != kir::kMainRole) is_used[site.access.buffer] = true;
+  }
+  return is_used;
+}
+
 std::vector<Lifetime> lifetimesOf(const Outline& outline, SharedHome home) {
   std::vector<Lifetime> lifetimes(outline.kernel.buffers.size());
+  const std::vector<bool> leaves_main_role = usedByOtherRoles(outline);
   for (const Site& site : outline.sites) {
     const kir::BufferId buffer = site.access.buffer;
-    const bool at_top = home == SharedHome::KernelTop &&
+    const bool at_top = (home == SharedHome::KernelTop || leaves_main_role[buffer]) &&
                         outline.kernel.buffers[buffer].memory == MemoryType::Shared;
     const size_t allocated_in =
         outline.commonScope(at_top ? 0 : outline.home_of[buffer], site.scope);
@@ -34,6 +43,15 @@ std::vector<Lifetime> lifetimesOf(const Outline& outline, SharedHome home) {
     const kir::Buffer& about = outline.kernel.buffers[buffer];
     if (about.holds_mbarriers || (about.memory == MemoryType::Shared && about.crosses_blocks))
       widened = outline.scopes[0].span;
+    if (about.memory == MemoryType::Shared && site.roles != kir::kMainRole) {
+      const auto isMain = [&](size_t other) {
+        return outline.sites[other].roles == kir::kMainRole;
+      };
+      if (site.writes) widened.first = 0;
+      // Only a write that the main role waits for is known to have ended.
+      if (!site.writes || std::ranges::none_of(outline.sites_of[buffer], isMain))
+        widened.last = outline.scopes[0].span.last;
+    }
     extend(lifetimes[buffer].outer, widened);
   }
   return lifetimes;

@@ -12,7 +12,14 @@ enum class SharedHome : uint8_t { KernelTop, Allocation };
 
 // By buffer. The inner interval spans its accesses. The outer one widens each access to the
 // outermost loop that encloses it but not the allocation.
+//
+// Positions tell the time of the main role. Another role may write at any time before that, and
+// read at any time after, and the outer interval says so. Where two do not overlap, the main role
+// is thus the last to use the one and the first to use the other.
 std::vector<Lifetime> lifetimesOf(const Outline& outline, SharedHome home);
+
+// By buffer: whether any role but the main one reads or writes it.
+std::vector<bool> usedByOtherRoles(const Outline& outline);
 
 // A shared buffer that owns its storage, together with its guests.
 struct Tenant {

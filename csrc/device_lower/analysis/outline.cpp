@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernel_ir/launch_facts.h"
+#include "kernel_ir/roles.h"
 
 namespace fusewright {
 namespace {
@@ -55,12 +56,13 @@ class Surveyor {
           if (side == &branch->otherwise) unless_.pop_back();
         }
       } else if (const auto* sync = stmt.as<kir::Sync>()) {
-        outline_.barriers.push_back({stmt.position, scope, sync->scope});
+        outline_.barriers.push_back({stmt.position, scope, sync->scope, sync->roles});
       } else if (const auto* wait = stmt.as<kir::AwaitCopies>()) {
         complete(*wait, stmt.position, scope);
       } else if (const auto* allocation = stmt.as<kir::Allocate>()) {
         outline_.home_of[allocation->buffer] = scope;
       }
+      const kir::RoleSet roles = kir::rolesOf(outline_.kernel, stmt);
       for (kir::Effect& effect : kir::effectsOf(stmt)) {
         outline_.sites_of[effect.access.buffer].push_back(outline_.sites.size());
         if (const auto* copy = stmt.as<kir::Assign>();
@@ -69,7 +71,7 @@ class Surveyor {
         outline_.sites.push_back({std::move(effect.access), effect.writes,
                                   both(guard, effect.guard), stmt.position, scope,
                                   effect.writes && stmt.as<kir::BulkCopy>() != nullptr,
-                                  stmt.position, scope, unless_});
+                                  stmt.position, scope, unless_, roles});
       }
     }
   }
@@ -119,7 +121,7 @@ size_t Outline::commonScope(size_t a, size_t b) const {
 bool Outline::isSure(const Barrier& barrier) const {
   size_t scope = barrier.scope;
   while (scope != 0 && scopes[scope].is_sure) scope = scopes[scope].parent;
-  return scope == 0;
+  return scope == 0 && (barrier.roles & kir::kMainRole) != 0;
 }
 
 Facts Outline::factsAt(const Site& site) const {

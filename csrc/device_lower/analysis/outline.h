@@ -30,6 +30,7 @@ struct Site {
   int completes;         // for an asynchronous write, the position of its wait
   size_t completes_in = scope;
   std::vector<Guard> unless;  // it is on the other side of branches with these guards
+  kir::RoleSet roles = kir::kMainRole;
 };
 
 // It stands just ahead of `position`, so that it can be a real statement or a planned one.
@@ -37,6 +38,7 @@ struct Barrier {
   int position;
   size_t scope;
   kir::SyncScope reach = kir::SyncScope::Block;
+  kir::RoleSet roles = kir::kMainRole;
 };
 
 struct PlannedBarrier {
@@ -50,7 +52,7 @@ struct Outline {
 
   bool encloses(size_t outer, size_t scope) const { return commonScope(outer, scope) == outer; }
   size_t commonScope(size_t a, size_t b) const;
-  // Whether it runs in every launch.
+  // Whether the main role passes it in every launch.
   bool isSure(const Barrier& barrier) const;
   // Ranges and guards that hold at the site.
   Facts factsAt(const Site& site) const;

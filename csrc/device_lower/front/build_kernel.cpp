@@ -36,6 +36,23 @@ std::optional<ParallelType> checkedCluster(const Fusion& fusion, const kir::Kern
   return type;
 }
 
+std::vector<kir::Role> rolesNamedIn(const LoopNests& nests) {
+  std::vector<kir::Role> roles;
+  for (const Operation* operation : nests.operations()) {
+    for (const TensorView* tensor : operation->outputs) {
+      if (tensor->getMemoryType() == MemoryType::Local) continue;
+      roles.resize(std::max<size_t>(roles.size(), tensor->role() + 1));
+      int64_t& registers = roles[tensor->role()].registers;
+      if (registers > 0 && tensor->roleRegisters() > 0 && registers != tensor->roleRegisters())
+        throw ScheduleError(str(describe(tensor), " gives role ", tensor->role(), " ",
+                                tensor->roleRegisters(), " registers, but another tensor gives it ",
+                                registers, "; name them once"));
+      registers = std::max(registers, tensor->roleRegisters());
+    }
+  }
+  return roles.size() > 1 ? roles : std::vector<kir::Role>{};
+}
+
 class NestWriter {
  public:
   NestWriter(const Frame& frame, Assumptions& assumptions)
@@ -159,6 +176,7 @@ kir::Kernel buildKernel(const Fusion& fusion, PassContext& context) {
   const LoopTable loops(nests, fusion.launchParams(), context.options.target, context.assumptions);
   kernel.launch = loops.launch();
   kernel.cluster = checkedCluster(fusion, kernel, context.options.target);
+  kernel.roles = rolesNamedIn(nests);
   const Precision precision(fusion);
   const Storage storage(fusion, nests, loops, context.assumptions, kernel);
   askAboutSplits(nests, context.assumptions);

@@ -16,14 +16,16 @@ namespace {
 constexpr int64_t kMostRegisterAccumulators = 128;
 
 kir::Buffer bufferFor(const TensorView* tensor) {
-  return {.name = tensor->name(),
-          .dtype = tensor->dtype(),
-          .memory = tensor->getMemoryType(),
-          .label = tensor->label(),
-          .note = tensor->memoryNote(),
-          .stages = tensor->stages(),
-          .promote_reuse = tensor->shouldPromoteReuse(),
-          .prefetch_distance = tensor->prefetchDistance()};
+  return {
+      .name = tensor->name(),
+      .dtype = tensor->dtype(),
+      .memory = tensor->getMemoryType(),
+      .label = tensor->label(),
+      .note = tensor->memoryNote(),
+      .stages = tensor->stages(),
+      .promote_reuse = tensor->shouldPromoteReuse(),
+      .prefetch_distance = tensor->prefetchDistance(),
+      .roles = kir::onlyRole(tensor->getMemoryType() == MemoryType::Local ? 0 : tensor->role())};
 }
 
 // Inlining is advised only where it would reach the axis.

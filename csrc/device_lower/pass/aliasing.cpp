@@ -21,6 +21,7 @@ class Aliaser {
         outline_(kernel),
         ownership_(outline_),
         lifetimes_(lifetimesOf(outline_, SharedHome::KernelTop)),
+        leaves_main_role_(usedByOtherRoles(outline_)),
         members_(kernel.buffers.size()) {
     for (kir::BufferId id = 0; id < members_.size(); ++id)
       members_[kernel.hostOf(id)].push_back(id);
@@ -47,6 +48,9 @@ class Aliaser {
   std::optional<std::string> objectionTo(kir::BufferId guest, kir::BufferId host) const {
     const kir::Buffer& a = kernel_.buffers[guest];
     const kir::Buffer& b = kernel_.buffers[host];
+    if (a.memory == MemoryType::Local ? a.roles != b.roles
+                                      : leaves_main_role_[guest] || leaves_main_role_[host])
+      return "another role uses one of them";
     if (a.elements != b.elements) return "their element counts may differ";
     if (sizeOf(a.dtype) != sizeOf(b.dtype)) return "their elements differ in width";
     for (const kir::BufferId member : members_[host]) {
@@ -120,6 +124,7 @@ class Aliaser {
   Outline outline_;
   Ownership ownership_;
   std::vector<Lifetime> lifetimes_;
+  std::vector<bool> leaves_main_role_;
   std::vector<std::vector<kir::BufferId>> members_;  // by host: itself and its guests
 };
 

@@ -39,7 +39,8 @@ void insertPlanned(kir::Kernel& kernel, const std::vector<PlannedBarrier>& plann
   if (planned.empty()) return;
   const auto appendThoseAt = [&](int position, kir::Body& body) {
     for (const PlannedBarrier& barrier : planned) {
-      if (barrier.place.position == position) body.push_back({barrier.sync});
+      if (barrier.place.position != position) continue;
+      body.emplace_back(kir::Stmt{barrier.sync}).as<kir::Sync>()->roles = barrier.place.roles;
     }
   };
   kir::forEachBody(kernel.body, [&](kir::Body& list) {

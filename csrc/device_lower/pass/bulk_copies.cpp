@@ -13,7 +13,8 @@ namespace {
 
 // A remainder may stand as u - d * (u / d). Writing u as d * q + r cancels the difference.
 bool isNonNegative(const Expr& expr, int depth = 0) {
-  if (expr.plainlyNonNegative()) return true;
+  constexpr int kMostDepth = 16;
+  if (expr.plainlyNonNegative() || depth == kMostDepth) return expr.plainlyNonNegative();
   std::vector<Expr> atoms;
   for (const Expr::Term& term : expr.terms())
     std::ranges::copy(term.monomial.factors(), std::back_inserter(atoms));
@@ -22,6 +23,15 @@ bool isNonNegative(const Expr& expr, int depth = 0) {
         !quotient.plainlyNonNegative())
       continue;
     const Expr& dividend = quotient.operands()[0];
+    // A persistent block's tile number is a sum, which must first become one symbol.
+    for (const auto& [coefficient, symbol] : dividend.terms()) {
+      if (dividend.kind() != Expr::Kind::Sum || coefficient != 1 ||
+          symbol.kind() != Expr::Kind::Symbol || !symbol.varies() ||
+          (dividend - symbol).contains(symbol))
+        continue;
+      const Expr sum = Expr::symbol(str("sum", depth), Expr::Role::Index);
+      return isNonNegative(substitute(expr, {{symbol, sum - (dividend - symbol)}}), depth + 1);
+    }
     for (const Expr& whole : atoms) {
       const bool is_finer = whole.kind() == Expr::Kind::FloorDiv && whole.operands()[0] == dividend;
       if (whole == quotient || (whole != dividend && !is_finer)) continue;
@@ -30,7 +40,10 @@ bool isNonNegative(const Expr& expr, int depth = 0) {
       if (left != 0) continue;
       const Expr q = Expr::symbol(str("quotient", depth), Expr::Role::Index);
       const Expr r = Expr::symbol(str("remainder", depth), Expr::Role::Index);
-      return isNonNegative(substitute(expr, {{quotient, q}, {whole, divisor * q + r}}), depth + 1);
+      return isNonNegative(
+          substitute(expr,
+                     {{quotient, q}, {floorMod(whole, divisor), r}, {whole, divisor * q + r}}),
+          depth + 1);
     }
   }
   return false;

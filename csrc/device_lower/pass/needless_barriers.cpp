@@ -38,7 +38,7 @@ bool rulesOutAll(const Outline& outline, const std::vector<Hazard>& hazards,
 }  // namespace
 
 void dropNeedlessBarriers(kir::Kernel& kernel, PassContext& context) {
-  if (!context.is_by_hand) return;
+  if (!context.is_by_hand || !kernel.roles.empty()) return;
   std::vector<int> candidates;
   bool has_tiles = false;
   kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {

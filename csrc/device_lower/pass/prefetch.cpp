@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "device_lower/pass/pipelines.h"
 
 namespace fusewright {
 namespace {
@@ -16,12 +17,6 @@ struct Fetch {
   kir::Body body;
 };
 
-bool writesTo(const kir::Stmt& stmt, kir::BufferId buffer) {
-  return kir::hasEffect(stmt, [&](const kir::Effect& effect) {
-    return effect.writes && effect.access.buffer == buffer;
-  });
-}
-
 void forEachAssign(kir::Body& body, const std::function<void(kir::Assign&)>& visit) {
   kir::forEachBody(body, [&](kir::Body& list) {
     for (kir::Stmt& stmt : list) {
@@ -30,33 +25,10 @@ void forEachAssign(kir::Body& body, const std::function<void(kir::Assign&)>& vis
   });
 }
 
-void redirect(kir::Body& body, kir::BufferId from, kir::BufferId to, const Expr& distance) {
-  kir::rewriteAccesses(body, [&](kir::Access access) {
-    if (access.buffer != from) return access;
-    access.buffer = to;
-    access.index = access.index + distance;
-    return access;
-  });
-}
-
 // What `body` does in another iteration of `loop`, if there is such an iteration.
 kir::Stmt inIteration(kir::Body body, const kir::For& loop, const Expr& iteration) {
   kir::substitute(body, {{loop.index, iteration}});
   return {kir::If{{lessThan(iteration, loop.extent)}, std::move(body)}};
-}
-
-int64_t bulkCopiesIn(const kir::Body& body) {
-  int64_t count = 0;
-  for (const kir::Stmt& stmt : body) {
-    if (const auto* loop = stmt.as<kir::For>(); loop != nullptr && bulkCopiesIn(loop->body) > 0) {
-      if (isThread(loop->type) || !(loop->isTrivial() || loop->extent.asConstant()))
-        throw ScheduleError(
-            "a bulk copy's own loops must have constant extents, and not be bound to threads");
-      count += bulkCopiesIn(loop->body) * (loop->isTrivial() ? 1 : loop->extent.offset());
-    }
-    count += stmt.as<kir::BulkCopy>() != nullptr ? 1 : 0;
-  }
-  return count;
 }
 
 // Outside all loops, mbarriers are set up once, and their bytes serve nothing else afterwards.
@@ -69,34 +41,6 @@ void dropLastInvalidations(kir::Body& body) {
     if (auto* loop = stmt.as<kir::For>(); loop != nullptr && loop->isTrivial())
       dropLastInvalidations(loop->body);
   }
-}
-
-// The wait for a group of products, if nothing in `body` comes after it.
-kir::MmaSync* finalWaitOf(kir::Body& body) {
-  if (body.empty()) return nullptr;
-  if (auto* loop = body.back().as<kir::For>())
-    return loop->isTrivial() ? finalWaitOf(loop->body) : nullptr;
-  auto* sync = body.back().as<kir::MmaSync>();
-  return sync != nullptr && sync->in_flight ? sync : nullptr;
-}
-
-void signalAt(kir::Body& copies, const kir::Access& signal) {
-  kir::forEachBody(copies, [&](kir::Body& list) {
-    for (kir::Stmt& stmt : list) {
-      if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
-    }
-  });
-}
-
-bool isUsedOutsideProducts(kir::BufferId totals, const kir::Body& body) {
-  bool is_used = false;
-  kir::forEachStmt(body, [&](const kir::Stmt& stmt) {
-    const auto* product = stmt.as<kir::Mma>();
-    if ((product != nullptr && product->by_warpgroup) || stmt.as<kir::MmaSync>() != nullptr) return;
-    for (const kir::Effect& effect : kir::effectsOf(stmt))
-      is_used |= effect.access.buffer == totals;
-  });
-  return is_used;
 }
 
 class Prefetcher {
@@ -158,7 +102,8 @@ class Prefetcher {
         result.push_back(std::move(copies[0]));
         continue;
       }
-      const kir::Access signal{addMbarriers(kernel_.buffers[*filled].name, 1)};
+      const kir::Access signal{
+          addMbarriers(kernel_, kernel_.buffers[*filled].name + "_arrived", 1)};
       signalAt(copies, signal);
       setUp(signal.buffer, copies, result);
       result.push_back(std::move(copies[0]));
@@ -297,24 +242,10 @@ class Prefetcher {
 
   void giveStages(Fetch& fetch, kir::For& loop, kir::Body& before) {
     kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
-    const Expr stage_size =
-        roundUp(buffer.elements,
-                std::max<int64_t>(kMaxVectorBytes, buffer.alignment) / sizeOf(buffer.dtype));
-    buffer.elements = stage_size * buffer.stages;
-    const Expr stage = floorMod(loop.index, buffer.stages) * stage_size;
+    const Expr stage = floorMod(loop.index, buffer.stages) * makeRoomForSlots(buffer);
     redirect(fetch.body, fetch.buffer, fetch.buffer, stage);
     redirect(loop.body, fetch.buffer, fetch.buffer, stage);
     before.push_back({kir::Allocate{fetch.buffer}});
-  }
-
-  kir::BufferId addMbarriers(const std::string& name, int64_t count) {
-    return kernel_.addBuffer({.name = name + "_arrived",
-                              .dtype = DataType::Int64,
-                              .memory = MemoryType::Shared,
-                              .elements = count,
-                              .note = "mbarriers",
-                              .holds_mbarriers = true,
-                              .is_scratch = true});
   }
 
   static void setUp(kir::BufferId mbarriers, const kir::Body& copies, kir::Body& body) {
@@ -329,10 +260,12 @@ class Prefetcher {
   void throughCopyEngine(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,
                          kir::Body& head, kir::Body& after) {
     const kir::Buffer first = kernel_.buffers[fetches[0].buffer];
-    const kir::BufferId mbarriers = addMbarriers(first.name, first.stages);
+    const kir::BufferId mbarriers = addMbarriers(kernel_, first.name + "_arrived", first.stages);
     const kir::Access signal{mbarriers, floorMod(loop.index, first.stages)};
     kir::Body copies;
+    std::vector<kir::BufferId> buffers;
     for (Fetch& fetch : fetches) {
+      buffers.push_back(fetch.buffer);
       const kir::Buffer& buffer = kernel_.buffers[fetch.buffer];
       if (buffer.stages != first.stages || buffer.iterationsAhead() != first.iterationsAhead())
         throw ScheduleError(str(describe(first), " and ", describe(buffer),
@@ -353,25 +286,9 @@ class Prefetcher {
     }
     head.push_back(
         {kir::Mbarrier{.at = signal, .parity = floorMod(floorDiv(loop.index, first.stages), 2)}});
-    letProductsOverlap(loop.body, fetches, after);
+    if (!loop.body.empty()) letProductsOverlap(loop.body, loop.body.back(), buffers, after);
     after.push_back({kir::Mbarrier{.at = {mbarriers}, .invalidates = true}});
     if (ahead > 0) loop.body.push_back(inIteration(copies, loop, loop.index + ahead));
-  }
-
-  // Products that end the loop and read only these buffers may run on into the next iteration: the
-  // stage that is then refilled is that of the iteration before. Whatever else the loop does then
-  // happens while they run, so it must leave their totals alone.
-  static void letProductsOverlap(kir::Body& body, const std::vector<Fetch>& fetches,
-                                 kir::Body& after) {
-    kir::MmaSync* wait = finalWaitOf(body);
-    const auto isFetched = [&](const kir::Access& operand) {
-      return std::ranges::count(fetches, operand.buffer, &Fetch::buffer) > 0;
-    };
-    if (wait == nullptr || !std::ranges::all_of(wait->operands, isFetched) ||
-        isUsedOutsideProducts(wait->total.buffer, body))
-      return;
-    after.push_back({*wait});
-    wait->in_flight = 1;
   }
 
   void throughShared(std::vector<Fetch>& fetches, kir::For& loop, kir::Body& before,

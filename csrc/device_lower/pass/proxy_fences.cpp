@@ -18,15 +18,21 @@ void addProxyFences(kir::Kernel& kernel, PassContext& /*context*/) {
         (effect.writes ? stored : loaded).insert(effect.access.buffer);
     }
   });
+  const auto feedsProduct = [&](kir::RoleSet roles, const kir::Stmt& stmt) {
+    return std::ranges::any_of(multiplied, [&](kir::BufferId id) {
+      return stored.contains(id) && kernel.buffers[id].roles == roles &&
+             kernel.buffers[id].lifetime.outer.overlaps({stmt.position, stmt.position});
+    });
+  };
   kir::forEachBody(kernel.body, [&](kir::Body& body) {
     for (kir::Stmt& stmt : body) {
       if (auto* copy = stmt.as<kir::BulkCopy>()) {
         copy->has_proxy_fence = loaded.contains(copy->target.buffer);
       } else if (auto* sync = stmt.as<kir::Sync>()) {
-        sync->has_proxy_fence = std::ranges::any_of(multiplied, [&](kir::BufferId id) {
-          return stored.contains(id) &&
-                 kernel.buffers[id].lifetime.outer.overlaps({stmt.position, stmt.position});
-        });
+        sync->has_proxy_fence = sync->roles == kir::kMainRole && feedsProduct(sync->roles, stmt);
+      } else if (auto* mbarrier = stmt.as<kir::Mbarrier>()) {
+        mbarrier->has_proxy_fence = mbarrier->arrives && mbarrier->roles != kir::kMainRole &&
+                                    feedsProduct(mbarrier->roles, stmt);
       }
     }
   });
