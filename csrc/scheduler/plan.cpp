@@ -55,7 +55,7 @@ struct Plannable {
   Signature signature;
   SeparatedFusion separated;
   const Fusion& fusion;
-  Boundaries boundaries;
+  FusionBoundaries boundaries;
 
   ExecutionPlan plan(const Bindings& bindings, KernelCache& cache, bool fuse_always,
                      RangePlan& range, PickCandidate pick = {}) const {
@@ -66,8 +66,8 @@ struct Plannable {
       return inner.plan(bindArguments(inner.signature, arguments), cache, fuse_always, unused);
     };
     return writePlan(bound, cache,
-                     {partition(bound, boundaries, cache, fuse_always), separated.recurrences,
-                      planPart, std::move(pick)},
+                     {partition(bound, boundariesFor(bound, boundaries), cache, fuse_always),
+                      separated.recurrences, planPart, std::move(pick)},
                      range);
   }
 };

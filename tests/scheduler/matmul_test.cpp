@@ -1,11 +1,13 @@
 // Matrix products through the automatic scheduler.
 
 #include "ops/automatic_fixture.h"
+#include "scheduler/any_candidate.h"
 
 namespace fusewright::test {
 namespace {
 
 using enum DataType;
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
@@ -91,6 +93,50 @@ TEST_P(Matmul, BatchesMayLieWithinARow) {
   EXPECT_THAT(validated({matmul(a, transpose(heads(128)))}), ElementsAre(isProduct()));
 }
 
+TEST_P(Matmul, FewRowsBecomeTheColumnsOfNarrowTiles) {
+  TensorView* weight = matrix(200, 136);
+  TensorView* x = matrix(5, 136);
+  TensorView* y = add(silu(linear(x, weight, randomInput({200}, BFloat16))), matrix(5, 200));
+  EXPECT_THAT(validated({y}), ElementsAre(AllOf(isProduct(), HasSubstr("64 x 16 x 64"))));
+  EXPECT_THAT(validated({matmul(matrix(24, 136, true), matrix(136, 200))}),
+              ElementsAre(isProduct()));
+  EXPECT_THAT(validated({linear(weight, matrix(24, 136))}), ElementsAre(HasSubstr("64 x 32 x 64")));
+}
+
+TEST_P(Matmul, BytesAreWidenedOnTheirWayToTheTensorCores) {
+  for (const bool transposed : {false, true}) {
+    TensorView* weight = castOp(BFloat16, matrix(200, 336, transposed, Int8));
+    TensorView* scaled = mul(weight, randomInput({200, 1}, BFloat16));
+    EXPECT_THAT(validated({linear(matrix(9, 336), scaled)}), ElementsAre(isProduct()));
+  }
+}
+
+TEST_P(Matmul, FourBitWeightsAreUnpackedOnTheirWay) {
+  for (const int64_t depth : {352, 1024}) {
+    TensorView* packed = unsqueeze(matrix(200, depth / 2, false, UInt8), 2);
+    TensorView* nibbles = cat({bitwiseAnd(packed, 15), rightShift(packed, 4)}, 2);
+    TensorView* groups = reshape(sub(castOp(Half, nibbles), 8), {200, depth / 32, 32});
+    TensorView* weight =
+        reshape(mul(groups, randomInput({200, depth / 32, 1}, Half)), {200, depth});
+    const std::vector<std::string> names =
+        validated({linear(matrix(8, depth, false, Half), weight)});
+    EXPECT_THAT(names[0], isProduct());
+  }
+}
+
+// Past the end of the depth it would be exp(0).
+TEST_P(Matmul, AComputedFactorIsPaddedWithZeros) {
+  TensorView* weight = matrix(520, 137);
+  EXPECT_THAT(validated({matmul(exp(weight), matrix(137, 7)),
+                         matmul(reciprocal(exp(neg(weight))), matrix(137, 20))}),
+              ::testing::Contains(HasSubstr("matmul")));
+}
+
+TEST_P(Matmul, AFactorThatManyTilesReadIsStoredFirst) {
+  TensorView* weight = castOp(BFloat16, matrix(256, 256, false, Int8));
+  EXPECT_THAT(validated({linear(matrix(136, 256), weight)}), ElementsAre("pointwise", isProduct()));
+}
+
 TEST_P(Matmul, BatchesBroadcast) {
   TensorView* a = randomInput({2, 1, 16, 72}, Half);
   TensorView* b = randomInput({3, 72, 24}, Half);
@@ -152,6 +198,27 @@ TEST_P(Matmul, ValuesAndRefusals) {
   expectValues(matmul(castOp(Double, a), castOp(Double, b)), {0.5, 7, 2, 16});
   expectValues(linear(a, a, list({1, -1}, Half)), {15, 31, 33, 76});
   EXPECT_THAT(errorOf([&] { matmul(a, castOp(Float, b)); }), HasSubstr("reals of one type"));
+}
+
+class PersistentMatmul : public AutomaticTest {};
+
+TEST_F(PersistentMatmul, EveryCandidateTakesABiasAndAnEpilogue) {
+  TensorView* x = randomInput({264, 72}, BFloat16);
+  TensorView* y = linear(x, randomInput({264, 72}, BFloat16), randomInput({264}, BFloat16));
+  fusion.addOutput(y);
+  fusion.addOutput(mul(relu(y), randomInput({264, 264}, BFloat16)));
+  Target target = Target::named("h100");
+  target.sm_count = 2;
+  int tried = 0;
+  for (const std::string& name : namesOffered(fusion, arguments, target)) {
+    if (!name.ends_with("persistent")) continue;
+    for (const uint64_t seed : {0, 1, 2}) {
+      const ForcedRun run = runAs(name, fusion, arguments, target, seed);
+      testValidate(fusion, run.outputs, arguments);
+      tried += run.explanation.find("persistent") != std::string::npos ? 1 : 0;
+    }
+  }
+  EXPECT_EQ(tried, 9);
 }
 
 TEST(MatmulOnTinyTarget, IsRefusedWithItsCause) {

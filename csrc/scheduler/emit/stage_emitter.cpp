@@ -28,9 +28,10 @@ bool isPlainLoad(const Node& node) {
 
 }  // namespace
 
-TensorView* inlineInSerialLoop(TensorView* tensor) {
+TensorView* inlineInSerialLoop(TensorView* tensor, int skipped) {
   const Axes& loop = tensor->domain().loop();
-  return tensor->inlineAt(std::ranges::find_if(loop, isSerial) - loop.begin() + 1);
+  const auto isWanted = [&](const IterDomain* axis) { return isSerial(axis) && skipped-- == 0; };
+  return tensor->inlineAt(std::ranges::find_if(loop, isWanted) - loop.begin() + 1);
 }
 
 TensorView* inlineInUnrolledLoop(TensorView* tensor, bool best_effort) {
@@ -197,7 +198,7 @@ TensorView* StageEmitter::scheduleLoad(TensorView* tensor, const Node& node, int
   }
   if (schedule_.serial_loop == SerialLoop::OverRows ||
       (schedule_.serial_loop == SerialLoop::AlongRow && node.per_element))
-    inlineInSerialLoop(tensor);
+    inlineInSerialLoop(tensor, schedule_.outer_loops);
   if (schedule_.after_load) schedule_.after_load(tensor, node);
   return tensor;
 }
@@ -346,7 +347,9 @@ TensorView* StageEmitter::place(NodeId id, TensorView* tensor, int pass) {
       (node.per_element || !feeds_elements_[id]))
     return tensor->fold();
   schedule_.transform(tensor, {node.per_element || reduces});
-  return schedule_.serial_loop == SerialLoop::OverRows ? inlineInSerialLoop(tensor) : tensor;
+  return schedule_.serial_loop == SerialLoop::OverRows
+             ? inlineInSerialLoop(tensor, schedule_.outer_loops)
+             : tensor;
 }
 
 TensorView* StageEmitter::define(NodeId id, int pass) {

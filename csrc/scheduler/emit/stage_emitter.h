@@ -35,6 +35,7 @@ struct StageSchedule {
 
   std::function<void(TensorView*, const Role&)> transform;  // the splits and bindings
   SerialLoop serial_loop = SerialLoop::None;
+  int outer_loops = 0;              // serial ones around that loop
   bool loads_in_each_pass = false;  // rather than holding what an earlier pass loaded or computed
   bool hoists_weights = false;      // ahead of the loop over the rows
   std::vector<NodeStorage> storage = {};  // by node; it may be empty
@@ -103,8 +104,8 @@ class StageEmitter {
   std::unordered_map<NodeId, TensorView*> shared_;
 };
 
-// Shares the loops up to the first of this kind with the consumers.
-TensorView* inlineInSerialLoop(TensorView* tensor);
+// Shares the loops up to the first of this kind with the consumers, or to that after `skipped`.
+TensorView* inlineInSerialLoop(TensorView* tensor, int skipped = 0);
 TensorView* inlineInUnrolledLoop(TensorView* tensor, bool best_effort = false);
 
 }  // namespace fusewright

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -39,7 +40,7 @@ class BoundaryFinder {
   explicit BoundaryFinder(const Fusion& fusion)
       : fusion_(fusion), expansions_(fusion.tensorCount()) {}
 
-  Boundaries find() {
+  FusionBoundaries find() {
     const std::vector<Operation*> operations = fusion_.operations();
     keepOldValues(operations);
     for (const Operation* operation : operations) {
@@ -61,7 +62,7 @@ class BoundaryFinder {
       }
       if (const LibraryOffer* offer = fusion_.offerFor(*operation)) {
         for (const size_t input : offer->inputs)
-          cut(fusion_.tensor(input), offer->name + " may read it");
+          cutFactor(fusion_.tensor(input), offer->name + " may read it");
       }
       if (const Operation* multiplication = multiplicationOf(*operation))
         cutFactors(*multiplication);
@@ -78,7 +79,7 @@ class BoundaryFinder {
         if (boundaries_.contains(output)) expansions_[output->id()] = stored(output);
       }
     }
-    return std::move(boundaries_);
+    return {std::move(boundaries_), std::move(factors_)};
   }
 
  private:
@@ -89,6 +90,11 @@ class BoundaryFinder {
 
   void cut(const TensorView* tensor, std::string reason) {
     if (!tensor->isGiven()) boundaries_.emplace(tensor, std::move(reason));
+    expansions_[tensor->id()] = stored(tensor);
+  }
+
+  void cutFactor(const TensorView* tensor, std::string reason) {
+    if (!tensor->isGiven()) factors_.emplace(tensor, std::move(reason));
     expansions_[tensor->id()] = stored(tensor);
   }
 
@@ -139,9 +145,10 @@ class BoundaryFinder {
   void cutFactors(const Operation& multiplication) {
     for (const Operand& operand : multiplication.operands) {
       const TensorView* tensor = operand.tensor;
-      while (!tensor->isGiven() && !boundaries_.contains(tensor) && tensor->definition()->isView())
+      while (!tensor->isGiven() && !boundaries_.contains(tensor) && !factors_.contains(tensor) &&
+             tensor->definition()->isView())
         tensor = tensor->definition()->operands[0].tensor;
-      cut(tensor, "a matrix product reads it");
+      cutFactor(tensor, "a matrix product reads it");
     }
   }
 
@@ -224,11 +231,87 @@ class BoundaryFinder {
   const Fusion& fusion_;
   std::vector<Expansion> expansions_;  // by tensor id
   Boundaries boundaries_;
+  Boundaries factors_;
 };
+
+// Whether anything that the tensor would be computed from is gathered.
+bool needsGather(const TensorView* tensor, const Boundaries& stored,
+                 std::unordered_set<const TensorView*>& seen) {
+  const Operation& operation = *tensor->definition();
+  return operation.kind == Operation::Kind::Gather ||
+         std::ranges::any_of(operation.operands, [&](const Operand& operand) {
+           const TensorView* source = operand.tensor;
+           return source != nullptr && !source->isGiven() && !source->definition()->takesRows() &&
+                  !stored.contains(source) && seen.insert(source).second &&
+                  needsGather(source, stored, seen);
+         });
+}
 
 }  // namespace
 
-Boundaries findBoundaries(const Fusion& fusion) { return BoundaryFinder(fusion).find(); }
+FusionBoundaries findBoundaries(const Fusion& fusion) { return BoundaryFinder(fusion).find(); }
+
+Boundaries boundariesFor(const BoundFusion& bound, const FusionBoundaries& found) {
+  constexpr int64_t kMostUses = 128;  // of each element, which one tile spans
+  constexpr int64_t kFewestElements = int64_t{1} << 16;
+  Boundaries all = found.firm;
+  all.insert(found.factors.begin(), found.factors.end());
+  if (found.factors.empty()) return all;
+  const std::vector<Operation*> operations = bound.fusion().operations();
+  std::vector<int> readers(bound.fusion().tensorCount());
+  for (const Operation* operation : operations) {
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor != nullptr) ++readers[operand.tensor->id()];
+    }
+  }
+  for (const Fusion::Output& output : bound.fusion().outputs()) ++readers[output.tensor->id()];
+  for (const Operation* operation : operations) {
+    const Operation* terms = multiplicationOf(*operation);
+    if (terms == nullptr) continue;
+    const auto elementsOf = [&](const Operand& each) { return bound.elementsOf(each.tensor); };
+    const TensorView* factor = std::ranges::max(terms->operands, {}, elementsOf).tensor;
+    const auto isPrivate = [&] {
+      return readers[factor->id()] == 1 && !factor->isGiven() && !found.firm.contains(factor);
+    };
+    while (isPrivate() && !found.factors.contains(factor))
+      factor = factor->definition()->operands[0].tensor;
+    std::unordered_set<const TensorView*> seen;
+    if (isPrivate() && !factor->definition()->takesRows() &&
+        bound.elementsOf(factor) >= kFewestElements &&
+        bound.elementsOf(terms->outputs[0]) / kMostUses <= bound.elementsOf(factor) &&
+        !needsGather(factor, all, seen))
+      all.erase(factor);
+  }
+  return all;
+}
+
+Boundaries findSmallPieces(const BoundFusion& bound) {
+  constexpr int64_t kLeastRatio = 64;
+  constexpr int64_t kFewestElements = int64_t{1} << 20;
+  // The elements of the largest intermediate that each value would read.
+  std::vector<int64_t> behind(bound.fusion().tensorCount());
+  Boundaries pieces;
+  for (const Operation* operation : bound.fusion().operations()) {
+    const bool joins = operation->kind == Operation::Kind::Move && operation->operands.size() > 2;
+    int64_t largest = 0;
+    for (const Operand& operand : operation->operands) {
+      if (operand.tensor == nullptr) continue;
+      const int64_t elements = behind[operand.tensor->id()];
+      largest = std::max(largest, elements);
+      const TensorView* piece = operand.tensor;
+      while (joins && !piece->isGiven() && piece->definition()->isView())
+        piece = piece->definition()->operands[0].tensor;
+      if (joins && elements >= kFewestElements && elements / kLeastRatio >= bound.elementsOf(piece))
+        pieces.emplace(piece, "what it is picked from can then be freed");
+    }
+    for (const TensorView* output : operation->outputs) {
+      const bool is_stored =
+          !output->isFusionInput() && (output->isGiven() || operation->takesRows());
+      behind[output->id()] = is_stored ? bound.elementsOf(output) : largest;
+    }
+  }
+  return pieces;
+}
 
 Boundaries findTables(const BoundFusion& bound, const Boundaries& stored, const Target& target) {
   constexpr int64_t kFewestRepeats = 8;

@@ -53,7 +53,9 @@ class Partitioner {
         boundaries_(std::move(boundaries)),
         why_stored_(boundaries_) {
     for (const Fusion::Output& output : bound.fusion().outputs()) outputs_.insert(output.tensor);
-    if (!fuse_always) why_stored_.merge(findTables(bound, boundaries_, cache.target()));
+    if (fuse_always) return;
+    why_stored_.merge(findTables(bound, boundaries_, cache.target()));
+    why_stored_.merge(findSmallPieces(bound));
   }
 
   Partition run() {
@@ -432,8 +434,7 @@ class Partitioner {
         refuse("would make a kernel too large");
       } else {
         const double apart = kernels_[index].time + own_time;
-        const bool has_offer =
-            group->product != nullptr && bound_.fusion().offerFor(*group->product) != nullptr;
+        const bool has_offer = libraryOfferFor(bound_, *built->graph) != nullptr;
         const auto [time, most] =
             has_offer && !fuse_always_
                 ? timeAgainstLibrary(built->graph, *operation.outputs[0], apart)

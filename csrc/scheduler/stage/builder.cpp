@@ -1,6 +1,7 @@
 #include "scheduler/stage/builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -13,6 +14,9 @@ namespace {
 
 using Node = Stage::Node;
 using NodeId = Stage::NodeId;
+
+// Every integer up to this is a bfloat16, and a half.
+constexpr double kExactInHalves = 256;
 
 // From the order of the tensor's axes to their order in the space.
 std::vector<Expr> inSpaceOrder(const std::vector<Expr>& by_axis, const Group::Member& member) {
@@ -189,6 +193,55 @@ class Builder {
     return entry->second;
   }
 
+  // The most that it can be in magnitude, if it is always an integer; else infinity.
+  double integerBound(NodeId id, int depth = 0) const {
+    constexpr int kMostDepth = 8;
+    constexpr double kUnknown = std::numeric_limits<double>::infinity();
+    const Node& node = stage_.nodes[id];
+    if (node.kind == Node::Kind::Scalar) {
+      const Number* number = node.scalar.asNumber();
+      const double value = number != nullptr ? std::abs(toDouble(*number)) : kUnknown;
+      return value == std::floor(value) ? value : kUnknown;
+    }
+    const double of_type = node.dtype == DataType::UInt8  ? 255
+                           : node.dtype == DataType::Int8 ? 128
+                           : node.dtype == DataType::Bool ? 1
+                                                          : kUnknown;
+    if (depth == kMostDepth) return of_type;
+    const auto operand = [&](size_t i) { return integerBound(node.operands[i], depth + 1); };
+    double bound = kUnknown;
+    if (node.kind == Node::Kind::Select ||
+        (node.kind == Node::Kind::Cast && node.dtype != DataType::UInt8)) {
+      bound = 0;
+      for (size_t i = 0; i < node.operands.size(); ++i) bound = std::max(bound, operand(i));
+    } else if (node.kind == Node::Kind::Apply) {
+      const Opcode opcode = node.operation->opcode;
+      const Number* number = stage_.nodes[node.operands.back()].scalar.asNumber();
+      const bool by_constant = stage_.nodes[node.operands.back()].kind == Node::Kind::Scalar &&
+                               number != nullptr && toDouble(*number) >= 0;
+      if ((opcode == Opcode::Add || opcode == Opcode::Sub) && isFloating(node.dtype))
+        bound = operand(0) + operand(1);
+      if (opcode == Opcode::BitwiseAnd && by_constant) bound = operand(1);
+      if (opcode == Opcode::RightShift && by_constant)
+        bound = std::ceil(operand(0) / std::exp2(operand(1)));
+    }
+    // A narrow real may round a larger integer up.
+    return isNarrowReal(node.dtype) && (!isHalfType(node.dtype) || bound > kExactInHalves)
+               ? kUnknown
+               : std::min(bound, of_type);
+  }
+
+  // Small integers, such as quantized weights, pass through a half type unchanged.
+  NodeId withoutExactRounding(NodeId id) {
+    const Node& node = stage_.nodes[id];
+    if (node.kind != Node::Kind::Cast || !isHalfType(node.dtype) ||
+        integerBound(id) > kExactInHalves)
+      return id;
+    return cast(node.operands[0], DataType::Float);
+  }
+
+  bool isTermOfProduct(const Operation& operation) const { return &operation == multiplication_; }
+
   NodeId fail() {
     shared_.has_failed = true;
     return add({.kind = Node::Kind::Scalar, .dtype = DataType::Int64});
@@ -286,7 +339,10 @@ class Builder {
                  .dtype = computeType(tensor->dtype()),
                  .operation = &operation};
       for (const Operand& operand : operation.operands)
-        apply.operands.push_back(obtain(operand, place));
+        apply.operands.push_back(operation.operand_type == DataType::Float &&
+                                         !isTermOfProduct(operation)
+                                     ? withoutExactRounding(obtain(operand, place))
+                                     : obtain(operand, place));
       node = add(std::move(apply));
     }
     node = cast(node, tensor->dtype());  // half types are computed in float
@@ -323,6 +379,7 @@ class Builder {
     space.reduced.push_back(false);
     Shared own{bound_, shared_.provide};
     Builder terms(own, space);
+    terms.multiplication_ = &multiplication;
     const NodeId sum = terms.add({.kind = Node::Kind::Reduce,
                                   .dtype = DataType::Float,
                                   .operands = {terms.compute(multiplication.outputs[0], term)},
@@ -330,8 +387,8 @@ class Builder {
     Stage& stage = shared_.graph.stages.emplace_back(std::move(terms.stage_));
     stage.reduced.back() = true;
     shared_.graph.main = 1;
-    const auto isLoad = [&](NodeId id) { return stage.nodes[id].kind == Node::Kind::Load; };
-    return !own.has_failed && std::ranges::all_of(stage.nodes[sum - 1].operands, isLoad)
+    return !own.has_failed && !stage.has(Operation::Kind::Gather) &&
+                   !(shared_.graph.computesFactor(0) && shared_.graph.computesFactor(1))
                ? link(operation, sum, Link::Need::Tile)
                : fail();
   }
@@ -430,6 +487,7 @@ class Builder {
   std::map<std::pair<NodeId, DataType>, NodeId> casts_;
   std::vector<NodeId> loads_;
   bool has_empty_rows_ = false;
+  const Operation* multiplication_ = nullptr;  // whose operands go to tensor cores
 };
 
 }  // namespace

@@ -68,6 +68,30 @@ bool Stage::isWeight(const Node& node) const {
          node.valid.empty();
 }
 
+std::vector<const Stage::Node*> KernelGraph::nodesOfFactor(size_t side) const {
+  std::vector<const Stage::Node*> found = {&factor(side)};
+  for (size_t i = 0; i < found.size(); ++i) {
+    for (const Stage::NodeId id : found[i]->operands) {
+      if (std::ranges::count(found, &stages[0].nodes[id]) == 0)
+        found.push_back(&stages[0].nodes[id]);
+    }
+  }
+  return found;
+}
+
+bool KernelGraph::factorVaries(size_t side, size_t axis) const {
+  const auto varies = [&](const Guard& guard) {
+    return std::ranges::any_of(
+        guard, [&](const Condition& each) { return each.slack.contains(coordinate(axis)); });
+  };
+  return std::ranges::any_of(nodesOfFactor(side), [&](const Stage::Node* node) {
+    const Expr* index = node->scalar.asExpr();
+    return node->address.contains(coordinate(axis)) || varies(node->valid) ||
+           std::ranges::any_of(node->guards, varies) ||
+           (index != nullptr && index->contains(coordinate(axis)));
+  });
+}
+
 std::vector<const TensorView*> KernelGraph::sources() const {
   std::vector<const TensorView*> tensors;
   for (const Stage& stage : stages) {

@@ -126,11 +126,15 @@ struct KernelGraph {
 
   const Stage* product() const { return main > 0 ? stages.data() : nullptr; }
   const Stage* columns() const { return main + 1 < stages.size() ? &stages.back() : nullptr; }
-  // The load of a product's first or second operand.
+  // A product's first or second operand. At most one is computed, and the other is a load.
   const Stage::Node& factor(size_t side) const {
     const std::vector<Stage::Node>& nodes = stages[0].nodes;
     return nodes[nodes[nodes.back().operands[0]].operands[side]];
   }
+  bool computesFactor(size_t side) const { return factor(side).kind != Stage::Node::Kind::Load; }
+  // With all that it is computed from.
+  std::vector<const Stage::Node*> nodesOfFactor(size_t side) const;
+  bool factorVaries(size_t side, size_t axis) const;
   // What it loads, once for each load.
   std::vector<const TensorView*> sources() const;
   std::vector<const TensorView*> results() const;

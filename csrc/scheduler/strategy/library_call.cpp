@@ -1,7 +1,7 @@
 // A product that the graph's author has a library for, as PyTorch has cuBLAS, if nothing joins it.
 
 #include "base/arithmetic.h"
-#include "scheduler/strategy/tiled_product.h"
+#include "scheduler/strategy/product_work.h"
 
 namespace fusewright {
 
@@ -23,15 +23,21 @@ Candidates offerLibraryCall(const Problem& problem) {
   const double tiles =
       real(sizes.batches * ceilDiv(sizes.rows, tile.m) * ceilDiv(sizes.columns, tile.n));
   const bool splits = 3 * tiles < sms && sizes.depth >= 64 * tile.k;
+  // A matrix that is added to the product is first copied to the result.
+  const bool copies = std::ranges::any_of(
+      problem.properties->streams,
+      [&](const MemoryStream& each) { return each.load && real(each.bytes) >= stored; });
+  const double copying = machine.rates.launch + 2 * stored / problem.target.bytes_per_microsecond;
   return {{.name = offer->name,
            .graph = problem.graph,
            .work = {.blocks = sms,
                     .bytes = sizes.factorBytes() + stored,
                     .is_pipelined = true,
-                    .multiply_adds = sizes.results() * real(sizes.depth) / sms,
+                    .multiply_adds =
+                        sizes.results() * real(sizes.depth) / sms / machine.rates.library_share,
                     .uses_group_mma = machine.has_group_mma,
-                    .stored_bytes = stored / sms,
-                    .waits = splits ? machine.rates.launch : 0},
+                    .block_latency = stored / sms / machine.rates.staged_bytes,
+                    .waits = (splits ? machine.rates.launch : 0) + (copies ? copying : 0)},
            .offer = offer}};
 }
 

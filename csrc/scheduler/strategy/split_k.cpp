@@ -24,12 +24,16 @@ int64_t chooseParts(const ProductSizes& whole, const Target& target) {
     ProductSizes sizes = whole;
     sizes.batches *= parts;
     sizes.depth = roundUp(ceilDiv(whole.depth, parts), kStep);
-    if (sizes.depth * (parts - 1) >= whole.depth) continue;
+    // Only a load can be padded with zeros.
+    if (sizes.depth * (parts - 1) >= whole.depth ||
+        (whole.first_instructions > 0 && sizes.depth * parts != whole.depth))
+      continue;
     const double bytes = sizes.results() * sizeof(float);
     const double adding = bytes * rates.cached_cost / target.bytes_per_microsecond;
-    for (const MatmulTiles& tiles : tilesFor(sizes, target))
-      best = std::min(
-          best, {estimateTime(productWork(tiles, sizes, bytes, target), target) + adding, parts});
+    for (const MatmulTiles& tiles : tilesFor(sizes, DataType::Float, target)) {
+      const double time = estimateTime(productWork(tiles, sizes, {bytes}, target), target) + adding;
+      if (tiles.blocks == 0) best = std::min(best, {time, parts});
+    }
   }
   return best.second;
 }
@@ -43,8 +47,13 @@ SharedGraph partialProducts(const KernelGraph& whole, int64_t parts, const Tenso
   const Expr part = roundUp(ceilDiv(depth, parts), kStep);
   const Expr position = coordinate(axis) * part + coordinate(axis + 1);
   for (Stage::Node& node : product.nodes) {
-    node.address = substitute(node.address, {{coordinate(axis), position}});
-    if (node.source != nullptr && part * parts != depth) node.valid = {lessThan(position, depth)};
+    const Substitution moved = {{coordinate(axis), position}};
+    node.address = substitute(node.address, moved);
+    node.valid = substitute(node.valid, moved);
+    for (Guard& guard : node.guards) guard = substitute(guard, moved);
+    if (const Expr* index = node.scalar.asExpr()) node.scalar = substitute(*index, moved);
+    if (node.source != nullptr && part * parts != depth)
+      addTo(node.valid, lessThan(position, depth));
   }
   product.extents[axis] = parts;
   Stage stored{product.extents,
@@ -100,7 +109,11 @@ Candidates offerSplitK(const Problem& problem) {
       std::ranges::max(kGroupMmaTiles, {}, [](const ProductTile& each) { return each.m * each.n; });
   if (sizes.results() >= real(problem.target.sm_count * largest.m * largest.n)) return {};
   const int64_t parts = chooseParts(sizes, problem.target);
-  if (parts == 1) return {};
+  if (parts == 1 ||
+      (sizes.first_instructions > 0 &&
+       !problem.bound.holds(multipleOf(problem.graph->product()->extents.back(), parts * kStep),
+                            "split the depth evenly")))
+    return {};
 
   std::vector<Expr> extents = problem.properties->stage.extents;
   extents.insert(extents.begin(), parts);

@@ -25,9 +25,16 @@ Problem::Problem(const BoundFusion& bound, const Target& target, const SharedGra
   if (graph->recurrence == nullptr) properties.emplace(bound, graph, target);
 }
 
-const LibraryOffer* Problem::libraryOffer() const {
-  const Stage* product = graph->product();
-  return product != nullptr ? bound.fusion().offerFor(*product->nodes.back().operation) : nullptr;
+const LibraryOffer* libraryOfferFor(const BoundFusion& bound, const KernelGraph& graph) {
+  const Stage* product = graph.product();
+  const LibraryOffer* offer =
+      product != nullptr ? bound.fusion().offerFor(*product->nodes.back().operation) : nullptr;
+  // A library cannot compute a factor.
+  const auto isOffered = [&](size_t side) {
+    return !graph.computesFactor(side) &&
+           std::ranges::count(offer->inputs, graph.factor(side).source->id()) > 0;
+  };
+  return offer != nullptr && isOffered(0) && isOffered(1) ? offer : nullptr;
 }
 
 void sortByTime(Candidates& candidates, const Target& target) {

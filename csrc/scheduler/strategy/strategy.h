@@ -35,6 +35,9 @@ struct Candidate {
 // The best first. The last of a strategy that always applies must fit any GPU.
 using Candidates = std::vector<Candidate>;
 
+// Null unless it has a product that a library could give.
+const LibraryOffer* libraryOfferFor(const BoundFusion& bound, const KernelGraph& graph);
+
 struct Problem {
   Problem(const BoundFusion& bound, const Target& target, const SharedGraph& kernel);
 
@@ -55,7 +58,7 @@ struct Problem {
   bool isWorthImproving(const Candidate& best) const {
     return isWorthImproving(best, estimateTime(best.work, target));
   }
-  const LibraryOffer* libraryOffer() const;
+  const LibraryOffer* libraryOffer() const { return libraryOfferFor(bound, *graph); }
   // Only on a measured GPU can our products be weighed against a library's.
   bool mayTileProduct() const {
     return graph->product() != nullptr && graph->columns() == nullptr &&
