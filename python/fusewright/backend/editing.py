@@ -16,17 +16,18 @@ _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "seq_nr", "stack_tr
 
 
 class Editor:
-    """Inserts ahead of one node."""
+    """Inserts ahead of one node. The new ones belong where it does, or where `like` does."""
 
-    def __init__(self, anchor: fx.Node) -> None:
+    def __init__(self, anchor: fx.Node, like: fx.Node | None = None) -> None:
         self._anchor = anchor
-        self._fake_mode = tensors_in(fake_of(anchor))[0].fake_mode  # type: ignore[attr-defined]
+        self._like = like or anchor
+        self._fake_mode = tensors_in(fake_of(self._like))[0].fake_mode  # type: ignore[attr-defined]
 
     def __call__(self, target: Any, *args: Any, **kwargs: Any) -> fx.Node:
         graph = self._anchor.graph
         with graph.inserting_before(self._anchor):
             node = graph.call_function(target, args, kwargs)
-        node.meta = {key: self._anchor.meta[key] for key in _INHERITED if key in self._anchor.meta}
+        node.meta = {key: self._like.meta[key] for key in _INHERITED if key in self._like.meta}
         with self._fake_mode, enable_python_dispatcher():
             node.meta["val"] = target(*map_arg(args, fake_of), **map_arg(kwargs, fake_of))
         return node
@@ -56,7 +57,7 @@ class Editor:
         if not has_one:
             anchor.graph.erase_node(anchor)
 
-    def _replace(self, old: fx.Node, node: fx.Node, copy: bool = False) -> fx.Node:
+    def with_strides_of(self, old: fx.Node, node: fx.Node, copy: bool = False) -> fx.Node:
         """Readers may rely on the old strides."""
         fake = fake_of(old)
         if copy or not all_equal(fake_of(node).stride(), fake.stride()):
@@ -68,6 +69,10 @@ class Editor:
                 layout = self(aten.empty_permuted.default, self.sizes(node), order, **settings)
                 node = self(aten.copy.default, layout, node)
             node.meta["val"] = fake
+        return node
+
+    def _replace(self, old: fx.Node, node: fx.Node, copy: bool = False) -> fx.Node:
+        node = self.with_strides_of(old, node, copy)
         old.replace_all_uses_with(node)
         old.graph.erase_node(old)
         return node

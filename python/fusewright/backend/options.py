@@ -21,6 +21,7 @@ class Options:
     matmul: str = "auto"  # or "fused", or "aten"
     cuda_graphs: bool = False
     deterministic: bool = False
+    chunk_bytes: int | None = None  # by default it follows from the GPU's memory
 
 
 def parse_options(given: Mapping[str, object] | None, mode: str | None = None) -> Options:
@@ -38,7 +39,17 @@ def parse_options(given: Mapping[str, object] | None, mode: str | None = None) -
     if matmul not in ("auto", "fused", "aten"):
         raise ValueError(f"the option matmul must be 'auto', 'fused' or 'aten', but is {matmul!r}")
     flags = {name: _flag(given, name) for name in ("simulate", "cuda_graphs", "deterministic")}
-    return Options(fallback=str(fallback), matmul=str(matmul), **flags)
+    chunk_bytes = given["chunk_bytes"]
+    if chunk_bytes is not None and not (str(chunk_bytes).isdecimal() and int(str(chunk_bytes)) > 0):
+        raise ValueError(
+            f"the option chunk_bytes must be a positive integer, but is {chunk_bytes!r}"
+        )
+    return Options(
+        fallback=str(fallback),
+        matmul=str(matmul),
+        chunk_bytes=None if chunk_bytes is None else int(str(chunk_bytes)),
+        **flags,
+    )
 
 
 def _flag(given: Mapping[str, object], name: str) -> bool:

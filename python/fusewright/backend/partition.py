@@ -12,6 +12,7 @@ from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 from torch.utils.checkpoint import CheckpointPolicy
 
+from .chunks import Chunking, chunk_large_products
 from .draws import is_random
 from .fakes import fake_of, mutates
 from .lowerings import readers_of
@@ -59,11 +60,26 @@ def _take_budget(joint: fx.GraphModule) -> float:
     return budgets[0] if budgets else config.activation_memory_budget
 
 
-def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
+def _splice_outputs(graph: fx.Graph, start: int, end: int, nodes: list[fx.Node]) -> None:
+    output = graph.output_node()
+    old: Any = output.args[0]
+    output.args = (type(old)([*old[:start], *nodes, *old[end:]]),)
+    if descriptions := output.meta.get("desc"):
+        output.meta["desc"] = [*descriptions[:start], *[None] * len(nodes), *descriptions[end:]]
+
+
+def partition(joint: fx.GraphModule, inputs: Any, chunking: Chunking, **settings: Any) -> Any:
     graph = joint.graph
     prepare_for_partition(graph)
     if config.cse:
         merge_duplicates(graph)
+    count = settings["num_fwd_outputs"]
+    # The partitioner puts in the forward only what its outputs need.
+    ahead = chunk_large_products(graph, count, chunking)
+    _splice_outputs(graph, count, count, ahead)
+    settings["num_fwd_outputs"] += len(ahead)
+    for node in ahead:
+        node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     pinned = _unrepeatable(graph)
     for node in pinned:
         node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
@@ -73,5 +89,7 @@ def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
         with config.patch(cse=False, activation_memory_budget=budget):
             halves = min_cut_rematerialization_partition(joint, inputs, **settings)
         if _is_sound(names, *halves):
+            _splice_outputs(halves[0].graph, count, count + len(ahead), [])
+            halves[0].recompile()
             return halves
     raise RuntimeError("the backward would repeat a random draw, or read an overwritten input")

@@ -15,6 +15,7 @@ from .aliases import view_inputs_not_their_updates
 from .assignments import join_assignments
 from .attention import share_attention_masks, simplify_attention
 from .capture import repair_capture, tracing_repaired
+from .chunks import Chunking, chunk_large_products
 from .decompositions import decompositions
 from .draws import make_draws_pure
 from .fakes import tensors_in
@@ -45,16 +46,20 @@ def compile_with_autograd(
     device: torch.device,
     compile_part: PartCompiler,
     options: Options | None = None,
+    chunk_bytes: int | None = None,
 ) -> Callable[..., Any]:
     """Kernels will be generated for the tensors on `device`. With `options`, tracing is cached."""
-    cached = options and CachedTrace.of(gm, example_inputs, (device, options), compile_part)
+    chunking = Chunking.of(options.chunk_bytes if options else chunk_bytes, device)
+    cached = options and CachedTrace.of(
+        gm, example_inputs, (device, options, chunking), compile_part
+    )
     repair_capture(gm)  # a hit needs its guards too
     if not cached:
-        return _trace(gm, example_inputs, device, compile_part, is_cached=False)
+        return _trace(gm, example_inputs, device, compile_part, chunking, is_cached=False)
     if compiled := cached.load():
         return compiled
     with cached.recording():
-        return _trace(gm, example_inputs, device, cached.compile_part, is_cached=True)
+        return _trace(gm, example_inputs, device, cached.compile_part, chunking, is_cached=True)
 
 
 def _trace(
@@ -62,6 +67,7 @@ def _trace(
     example_inputs: Sequence[Any],
     device: torch.device,
     compile_part: PartCompiler,
+    chunking: Chunking,
     is_cached: bool,
 ) -> Callable[..., Any]:
     finder = FactFinder(example_inputs)
@@ -69,13 +75,14 @@ def _trace(
     def split(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
         make_draws_pure(joint.graph, device, is_joint=True)
         remove_redundant_copies(joint.graph, is_joint=True)
-        return partition(joint, inputs, **settings)
+        return partition(joint, inputs, chunking, **settings)
 
     def part(kind: str, module: fx.GraphModule, _: Sequence[Any]) -> Any:
         make_draws_pure(module.graph, device, is_joint=False)
         if kind == "inference":
             remove_redundant_copies(module.graph, is_joint=False)
             share_attention_masks(module.graph)
+            chunk_large_products(module.graph, None, chunking)
         context = TracingContext.try_get()
         if kind != "backward" and context is not None and context.fw_metadata is not None:
             view_inputs_not_their_updates(module.graph, context.fw_metadata)
