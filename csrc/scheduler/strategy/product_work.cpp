@@ -1,5 +1,7 @@
 #include "scheduler/strategy/product_work.h"
 
+#include <cmath>
+
 #include "base/arithmetic.h"
 
 namespace fusewright {

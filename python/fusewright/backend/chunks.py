@@ -76,7 +76,7 @@ def _is_transposition(node: fx.Node) -> bool:
 def _is_zero(node: Any) -> bool:
     if not isinstance(node, fx.Node):
         return bool(node == 0)
-    is_constant = node.target is aten.scalar_tensor.default and node.args[0] == 0
+    is_constant = node.target is aten.scalar_tensor.default and _is_zero(node.args[0])
     return is_constant or node.target in (aten.zeros.default, aten.new_zeros.default)
 
 
@@ -160,7 +160,10 @@ class _Region:
         scale to stay in range, so they have none."""
         tangents = [n for n in self._graph.find_nodes(op="placeholder") if "tangents" in n.name]
         varies = _closure(tangents, lambda node: node.users)
-        is_number = lambda node: shape_of(node) == ()  # noqa: E731
+
+        def is_number(node: fx.Node) -> bool:
+            return shape_of(node) == ()
+
         path = _closure(
             gradients,
             lambda node: () if is_number(node) else varies.intersection(node.all_input_nodes),
@@ -329,11 +332,8 @@ def chunk_large_products(
         shape = shape_of(product) if product.users else None
         if shape is None or shape[0] < 2 or fake_of(product).nbytes <= threshold:
             continue
-        outputs = [
-            each
-            for each in graph.output_node().args[0][:forward_outputs]
-            if isinstance(each, fx.Node)
-        ]  # type: ignore[index,union-attr]
+        results: Any = graph.output_node().args[0]
+        outputs = [each for each in results[:forward_outputs] if isinstance(each, fx.Node)]
         forward = _closure(outputs, lambda node: node.all_input_nodes)
         size = max(chunk_bytes * shape[0] // fake_of(product).nbytes, -(-shape[0] // _MOST_CHUNKS))
         old = set(graph.nodes)

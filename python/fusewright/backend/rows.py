@@ -159,7 +159,7 @@ class Rows:
             classes = new(aten.squeeze.dim, chunk_of(target), 1)
             both = new(node.target, chunk_of(x), classes, weight, NO_REDUCTION, ignored)
             return new(aten.unsqueeze.default, new(operator.getitem, both, 0), 1)
-        args = list(map_arg(node.args, operand))
+        args: list[Any] = list(map_arg(node.args, operand))
         if node.target in RESHAPES:
             return args[0]
         if node.target is aten.expand.default:

@@ -54,7 +54,7 @@ def test_the_option_decides(programs, choice, left):
 
 @pytest.mark.parametrize(
     ("after", "depth", "is_fused"),
-    [(F.gelu, 256, True), (F.gelu, 16384, False), (lambda y: y.relu().softmax(1), 256, False)],
+    [(F.gelu, 256, True), (lambda y: y, 16384, False), (lambda y: y.relu().softmax(1), 256, False)],
 )
 def test_auto_fuses_where_the_saved_traffic_outweighs_the_main_loop(after, depth, is_fused):
     a, b = (torch.empty(4096, depth, dtype=HALF, device="meta") for _ in range(2))
