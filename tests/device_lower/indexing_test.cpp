@@ -104,6 +104,15 @@ TEST_F(IndexingOfMergedBroadcasts, AProducerWithItsOwnLoopsIsRefused) {
   EXPECT_THAT(refusal(), mentions({copy->name(), "axis 0", "inline it at 0"}));
 }
 
+TEST_F(Indexing, AGatherReadsATensorWhoseBroadcastAxisIsSplitAndMerged) {
+  TensorView* whole = input({2, 4});
+  TensorView* reference = output(neg(whole));
+  TensorView* column = slice(whole, {Slice{}, Slice{3, 4}});
+  output(indexSelect(column, 0, remainder(castOp(DataType::Int64, input({4})), 2)));
+  transformAllLike(reference->split(1, 2)->merge(2, 1)->merge(0, 1));
+  run();
+}
+
 TEST_F(Indexing, AnEmptyTensorRunsNoElement) {
   TensorView* total = output(sum(symbolicInput({5, 0}), {1}));
   bindAxes(total, {TIDx});

@@ -54,6 +54,7 @@ Layout withoutNeedlessDigits(Layout layout, const Domain& domain, const AxisForm
   };
   for (const Transform& transform : std::views::reverse(domain.transforms())) {
     const auto& [kind, whole, outer, inner, factor, offset] = transform;
+    if (whole->isBroadcast()) continue;  // its parts have no positions
     if (const auto merged = entryOf(whole); !transform.isSplit() && merged != strides.end()) {
       const Expr stride = merged->second;
       *merged = {inner, stride};
