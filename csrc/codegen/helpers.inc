@@ -573,7 +573,7 @@ __device__ unsigned long long describe(Shared<T, Swizzle> buffer, unsigned i, un
 template <int N>
 __device__ void pin(unsigned* totals) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) asm volatile("" : "+r"(totals[i]) :: "memory");
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(*(float*)&totals[i]) :: "memory");
 }
 )", Helper::Shared)
 

@@ -106,22 +106,31 @@ void TilePrinter::printByWarpgroup(const kir::Mma& product) {
   writer_.prelude.use(Helper::Descriptor);
   const char* type = operandType(kernel_, product);
   const int64_t count = product.total.width;
-  const std::string function = str("wgmma_", type, "_", 2 * count);
+  const bool is_fragment = product.a.is_fragment;
+  const std::string function =
+      str(is_fragment ? "wgmma_fragment_" : "wgmma_", type, "_", 2 * count);
+  const auto operand = [&](int64_t number) { return str("%", count + number); };
+  const std::string operands =
+      is_fragment ? str("{", operand(2), ", ", operand(3), ", ", operand(4), ", ", operand(5),
+                        "}, ", operand(0), ", 1, 1, 1, ", operand(1))
+                  : str(operand(2), ", ", operand(0), ", 1, 1, 1, ", operand(3), ", ", operand(1));
   writer_.prelude.define(
       function,
       str("\ntemplate <int TransposeA, int TransposeB>\n__device__ void ", function,
-          "(unsigned* d, unsigned long long a, unsigned long long b) {\n",
-          "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n", 2 * count, "k16.f32.", type, ".",
-          type, " {", numbered("%", count, ""), "}, %", count, ", %", count + 1, ", 1, 1, 1, %",
-          count + 2, ", %", count + 3, ";\"\n      : ", numbered("\"+r\"(d[", count, "])"), "\n",
-          R"(      : "l"(a), "l"(b), "n"(TransposeA), "n"(TransposeB));)", "\n}\n"));
+          "(unsigned* d, ", is_fragment ? "uint4" : "unsigned long long",
+          " a, unsigned long long b) {\n", "  asm volatile(\"wgmma.mma_async.sync.aligned.m64n",
+          2 * count, "k16.f32.", type, ".", type, " {", numbered("%", count, ""), "}, ", operands,
+          ";\"\n      : ", numbered("\"+f\"(*(float*)&d[", count, "])"), "\n",
+          R"(      : "l"(b), "n"(TransposeB), )",
+          is_fragment ? R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))" : R"("l"(a), "n"(TransposeA))",
+          ");\n}\n"));
   const auto descriptor = [&](const kir::Matrix& matrix) {
     const int64_t panel_bytes =
         !matrix.is_along_k && matrix.groups.size() > 8 ? 2 * matrix.groups[8] : kMaxVectorBytes;
     return str("describe(", kernel_.buffers[matrix.origin.buffer].name, ", ",
                indices_.print(matrix.origin.index).text, ", ", panel_bytes, ")");
   };
-  const std::string a = descriptor(product.a);
+  const std::string a = is_fragment ? nameFragments(product.a)[0] : descriptor(product.a);
   const std::string b = descriptor(product.b);
   writer_.line(str(function, "<", product.a.is_along_k ? 0 : 1, ", ", product.b.is_along_k ? 0 : 1,
                    ">(", registersAt(product.total), ", ", a, ", ", b, ");"));
@@ -131,6 +140,8 @@ void TilePrinter::print(const kir::MmaSync& sync) {
   writer_.prelude.use(Helper::Descriptor);
   const std::string pin = str("pin<", sync.total.width, ">(", registersAt(sync.total), ");");
   if (!sync.in_flight) {
+    for (const kir::Access& fragment : sync.operands)
+      writer_.line(str("pin<", fragment.width / 2, ">(", registersAt(fragment), ");"));
     writer_.line(pin);
     return writer_.line(R"(asm volatile("wgmma.fence.sync.aligned;" ::: "memory");)");
   }

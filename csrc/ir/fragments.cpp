@@ -24,7 +24,8 @@ bool feedsMma(const LoopNests& nests, const LoopNests::Use& use) {
   const std::vector<LoopNests::Level>& levels = nests.placementOf(use.reader).levels;
   return !use.is_start && !levels.empty() && levels.back().axis != nullptr &&
          levels.back().axis->isReduction() &&
-         nests.loop(levels.back().loop).type == ParallelType::Mma;
+         (nests.loop(levels.back().loop).type == ParallelType::Mma ||
+          nests.loop(levels.back().loop).type == ParallelType::GroupMma);
 }
 
 bool readsFragment(const LoopNests& nests, const LoopNests::Use& use) {

@@ -206,7 +206,8 @@ class Compiler {
     if (access.block) step.block = compileIndex(*access.block).slot;
     const auto* product = stmt_->as<kir::Mma>();
     if (writes && assign != nullptr && assign->is_async) step.wait = Transfer::Wait::Copies;
-    if (product != nullptr && product->by_warpgroup && access.buffer != product->total.buffer)
+    if (product != nullptr && product->by_warpgroup &&
+        kernel_.buffers[access.buffer].memory == MemoryType::Shared)
       step.wait = Transfer::Wait::Products;
     if (const auto* copy = stmt_->as<kir::BulkCopy>(); copy != nullptr && writes) {
       step.wait = Transfer::Wait::Mbarrier;

@@ -38,8 +38,9 @@ kir::Stmt asScalars(const kir::Kernel& kernel, const kir::Mma& product) {
   std::vector<kir::Value> rows;
   std::vector<kir::Value> columns;
   for (size_t group = 0; group < product.a.groups.size(); ++group)
-    rows.push_back(element(product.a, group, floorDiv(lane, 4),
-                           kir::launchIndex(ParallelType::TIDy) * product.warp_stride));
+    rows.push_back(
+        element(product.a, group, floorDiv(lane, 4),
+                floorMod(floorDiv(placeAmongThreads(kernel), kWarpSize), 4) * product.warp_stride));
   for (size_t i = 0; i < 2 * product.b.groups.size(); ++i)
     columns.push_back(element(product.b, i / 2, 2 * floorMod(lane, 4) + i % 2, 0));
 

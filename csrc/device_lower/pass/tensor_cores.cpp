@@ -63,7 +63,7 @@ class ProductMatcher {
     require(loops_.size() >= 3 && endsWith(1, kWarpMma.k) && endsWith(2, 2) && endsWith(3, 2),
             "its innermost axes must have extents 2, 2 and 16");
 
-    const kir::Access a = factor(*sum.operands[0], loops_[0]->type == ParallelType::Mma);
+    const kir::Access a = factor(*sum.operands[0], /*may_be_fragment=*/true);
     const kir::Access b = factor(*sum.operands[1], /*may_be_fragment=*/false);
     require(kernel_.buffers[a.buffer].dtype == kernel_.buffers[b.buffer].dtype,
             "its operands differ in type");
@@ -117,7 +117,7 @@ class ProductMatcher {
             "its operands must be half or bfloat16, and stored rather than folded");
     const MemoryType memory = kernel_.buffers[load.access.buffer].memory;
     require(memory == MemoryType::Shared || (memory == MemoryType::Local && may_be_fragment),
-            "its operands must be in shared memory, or for Mma the first in registers");
+            "its operands must be in shared memory, or the first in registers");
     return load.access;
   }
 
@@ -197,16 +197,21 @@ class ProductMatcher {
 
   // Four warps name their operands by a start and two strides, so the layouts must be regular.
   void describeForWarpgroup(kir::Mma& product) const {
-    const Expr& warp = kir::launchIndex(ParallelType::TIDy);
+    const ParallelType warps = hasLaneGroups() ? ParallelType::TIDz : ParallelType::TIDy;
+    const Expr& warp = kir::launchIndex(warps);
     require(machineOf(context_.options.target).has_group_mma, "GroupMma needs sm_90; use Mma");
-    require(kernel_.launch[ParallelType::TIDy] == kGroupMma.warps && product.a.groups.size() == 2 &&
+    require(floorMod(kernel_.launch[warps], kGroupMma.warps) == 0 && product.a.groups.size() == 2 &&
                 std::ssize(product.b.groups) <= kGroupMma.n / kWarpMma.n,
             "four warps along TIDy take 64 rows and at most 256 columns");
-    product.warp_stride = takeSlope(product.a.origin.index, warp);
-    require(product.warp_stride == 2 * product.a.groups[1] &&
+    if (!product.a.is_fragment) product.warp_stride = takeSlope(product.a.origin.index, warp);
+    require((product.a.is_fragment || product.warp_stride == 2 * product.a.groups[1]) &&
                 !product.a.origin.index.contains(warp) && !product.b.origin.index.contains(warp),
             "each of four warps must take the next 16 rows");
+    const Expr group = facts_.simplify(floorDiv(warp, kGroupMma.warps));
+    product.a.origin.index =
+        product.a.origin.index + group * (kGroupMma.warps * product.warp_stride);
     for (const kir::Matrix* matrix : {&product.a, &product.b}) {
+      if (matrix->is_fragment) continue;
       const int64_t pitch = matrix->pitch;
       require(2 * pitch == kernel_.buffers[matrix->origin.buffer].swizzle &&
                   (matrix->is_along_k || pitch == 64),
@@ -268,11 +273,14 @@ void encloseGroups(const kir::Kernel& kernel, kir::Body& body) {
       result.push_back(std::move(stmt));
       continue;
     }
-    const kir::Access total{
-        product->total.buffer, 0,
-        static_cast<int>(kernel.buffers[product->total.buffer].elements.offset())};
-    const kir::MmaSync wait{0, total, {{product->a.origin.buffer}, {product->b.origin.buffer}}};
-    result.insert(result.end(), {{kir::MmaSync{.total = total}}, stmt, {wait}});
+    const auto whole = [&](const kir::Access& registers) {
+      return kir::Access{registers.buffer, 0,
+                         static_cast<int>(kernel.buffers[registers.buffer].elements.offset())};
+    };
+    kir::MmaSync open{.total = whole(product->total)};
+    kir::MmaSync wait{0, open.total, {{product->a.origin.buffer}, {product->b.origin.buffer}}};
+    if (product->a.is_fragment) open.operands = {wait.operands[0] = whole(product->a.origin)};
+    result.insert(result.end(), {{open}, stmt, {wait}});
   }
   body = std::move(result);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <unordered_map>
 #include <utility>
 
 namespace fusewright {
@@ -20,6 +21,58 @@ std::optional<Condition> atWorst(const Condition& condition, const Loops& loops)
     slack = slope.plainlyNonNegative() ? rest : rest + slope * (loop->extent - 1);
   }
   return atMost(0, slack);
+}
+
+// A choice between a value on the chip and a constant is a mask, which most tiles pass whole.
+bool isMask(const kir::Kernel& kernel, const kir::ValueNode& node) {
+  using Kind = kir::ValueNode::Kind;
+  const auto isGlobal = [&](const kir::ValueNode* each) {
+    return each->kind == Kind::Load &&
+           kernel.buffers[each->access.buffer].memory == MemoryType::Global;
+  };
+  return node.kind == Kind::Choose &&
+         std::ranges::none_of(kir::nodesOf({node.operands[0]}), isGlobal) &&
+         std::ranges::count(kir::nodesOf({node.operands[1]}), Kind::Load, &kir::ValueNode::kind) ==
+             0;
+}
+
+kir::Value withoutMasks(const kir::Kernel& kernel, const kir::Value& value, const Loops& loops,
+                        Guard& lifted) {
+  const std::vector<const kir::ValueNode*> nodes = kir::nodesOf({value});
+  Guard known;
+  for (const kir::ValueNode* node : nodes) {
+    for (const Condition& condition : isMask(kernel, *node) ? node->guard : Guard{}) {
+      const std::optional<Condition> worst = atWorst(condition, loops);
+      if (!worst || *worst == Condition{-1}) continue;
+      addTo(lifted, *worst);
+      known.push_back(condition);
+    }
+  }
+  if (known.empty()) return value;
+  std::unordered_map<const kir::ValueNode*, kir::Value> copies;
+  for (const kir::ValueNode* node : nodes) {
+    auto copy = std::make_shared<kir::ValueNode>(*node);
+    std::erase_if(copy->guard,
+                  [&](const Condition& each) { return std::ranges::count(known, each) > 0; });
+    for (kir::Value& operand : copy->operands) operand = copies.at(operand.get());
+    const bool is_decided = copy->kind == kir::ValueNode::Kind::Choose && copy->guard.empty();
+    copies[node] = is_decided ? copy->operands[0] : copy;
+  }
+  return copies.at(value.get());
+}
+
+void liftMasks(const kir::Kernel& kernel, kir::Body& body, Loops& loops, Guard& lifted) {
+  for (kir::Stmt& stmt : body) {
+    if (auto* loop = stmt.as<kir::For>()) {
+      if (!loop->isTrivial()) loops.push_back(loop);
+      liftMasks(kernel, loop->body, loops, lifted);
+      if (!loop->isTrivial()) loops.pop_back();
+    } else if (auto* assign = stmt.as<kir::Assign>();
+               assign != nullptr && assign->values.size() == 1) {
+      if (kernel.buffers[assign->targets[0].buffer].memory == MemoryType::Local)
+        assign->values[0] = withoutMasks(kernel, assign->values[0], loops, lifted);
+    }
+  }
 }
 
 // Moves what it can of the guards in `body` to `lifted`.
@@ -59,13 +112,15 @@ void takeAllocations(kir::Body& body, kir::Body& allocations) {
   std::erase_if(body, [](const kir::Stmt& stmt) { return stmt.as<kir::Allocate>() != nullptr; });
 }
 
-void appendUnswitched(kir::Body run, const Facts& facts, kir::Body& result) {
+void appendUnswitched(const kir::Kernel& kernel, kir::Body run, const Facts& facts,
+                      kir::Body& result) {
   takeAllocations(run, result);
   if (run.empty()) return;
   kir::Body fast = run;
   Loops loops;
   Guard lifted;
   liftGuards(fast, loops, lifted);
+  if (lifted.empty()) liftMasks(kernel, fast, loops, lifted);
   lifted = facts.simplify(lifted);
   if (lifted.empty()) {
     std::ranges::move(fast, std::back_inserter(result));
@@ -96,7 +151,7 @@ void unswitchVectors(kir::Body& body, const Facts& facts) {
 }
 
 // Threads may take different copies, so neither can hold a statement that needs them all.
-void unswitchBody(kir::Body& body, const Facts& facts) {
+void unswitchBody(const kir::Kernel& kernel, kir::Body& body, const Facts& facts) {
   kir::Body result;
   kir::Body run;
   for (kir::Stmt& stmt : body) {
@@ -104,11 +159,11 @@ void unswitchBody(kir::Body& body, const Facts& facts) {
       run.push_back(std::move(stmt));
       continue;
     }
-    appendUnswitched(std::exchange(run, {}), facts, result);
-    if (auto* loop = stmt.as<kir::For>()) unswitchBody(loop->body, facts);
+    appendUnswitched(kernel, std::exchange(run, {}), facts, result);
+    if (auto* loop = stmt.as<kir::For>()) unswitchBody(kernel, loop->body, facts);
     result.push_back(std::move(stmt));
   }
-  appendUnswitched(std::move(run), facts, result);
+  appendUnswitched(kernel, std::move(run), facts, result);
   body = std::move(result);
 }
 
@@ -120,7 +175,8 @@ void unswitch(kir::Kernel& kernel, PassContext& /*context*/) {
   kir::forEachBody(kernel.body, [&](kir::Body& body) {
     for (kir::Stmt& stmt : body) {
       auto* loop = stmt.as<kir::For>();
-      if (loop != nullptr && loop->type == ParallelType::Unswitch) unswitchBody(loop->body, facts);
+      if (loop != nullptr && loop->type == ParallelType::Unswitch)
+        unswitchBody(kernel, loop->body, facts);
     }
   });
 }

@@ -213,10 +213,15 @@ void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assum
         return kernel.buffers[effect.access.buffer].memory == MemoryType::Local;
       });
   const int64_t extent = loop.extent.asConstant().value_or(0);
+  // One instruction rounds two floats into a word.
+  const kir::ValueNode& value = *assignment->values[0];
+  const bool rounds_pair = is_required && extent == 2 && isHalfType(target.dtype) &&
+                           guard.empty() && value.kind == Kind::Cast &&
+                           value.operands[0]->dtype == DataType::Float;
   std::string problem = "its extent is not 2, 4, 8 or 16";
   // Two aligned vectors cost less than four pieces, but more than two.
   std::vector<Attempt> attempts;
-  for (int width = kMaxVectorBytes; width > 1 && !stays_in_registers; width /= 2) {
+  for (int width = kMaxVectorBytes; width > 1 && (!stays_in_registers || rounds_pair); width /= 2) {
     attempts.push_back({width});
     if (!is_required && width * sizeOf(target.dtype) == kMaxVectorBytes / 2)
       attempts.push_back({2 * width, true});
