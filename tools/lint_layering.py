@@ -28,8 +28,14 @@ SUBFOLDERS = {
     "scheduler/stage": [],
     "scheduler/emit": ["scheduler/stage"],
     "scheduler/recurrence": ["scheduler/stage", "scheduler/emit"],
-    "scheduler/strategy": ["scheduler/stage", "scheduler/emit", "scheduler/recurrence"],
-    "scheduler/partition": ["scheduler/stage"],
+    "scheduler/chain": ["scheduler/stage", "scheduler/emit"],
+    "scheduler/strategy": [
+        "scheduler/stage",
+        "scheduler/emit",
+        "scheduler/recurrence",
+        "scheduler/chain",
+    ],
+    "scheduler/partition": ["scheduler/stage", "scheduler/chain"],
 }
 
 PUBLIC_HEADER = "fusewright.h"

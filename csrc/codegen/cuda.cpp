@@ -107,8 +107,8 @@ class KernelPrinter {
   std::string heading(const CudaSource& source) {
     std::string text = "extern \"C\" __global__ void ";
     if (const auto threads = kernel_.threadsPerBlock().asConstant()) {
-      text += str("__launch_bounds__(", *threads,
-                  streamsIntoReduction() || movesRegisters() ? ", 1" : "", ") ");
+      const int64_t blocks = streamsIntoReduction() || movesRegisters() ? 1 : kernel_.blocks_per_sm;
+      text += str("__launch_bounds__(", *threads, blocks > 0 ? str(", ", blocks) : "", ") ");
     }
     if (kernel_.cluster) {
       text += str("__cluster_dims__(",
@@ -161,7 +161,9 @@ class KernelPrinter {
 
   void declare(ParallelType type, const std::string& value) {
     indices_.rename(kir::launchIndex(type), toString(type));
-    writer_.line(str("const Index ", type, " = ", value, ";"));
+    const bool is_reversed = type == ParallelType::BIDy && kernel_.last_blocks_first;
+    writer_.line(
+        str("const Index ", type, " = ", is_reversed ? "gridDim.y - 1 - " : "", value, ";"));
   }
 
   void printRoles() {

@@ -110,6 +110,9 @@ struct Kernel {
   PerLaunchType<Expr> launch = {{1, 1, 1, 1, 1, 1}};
   // The blocks along it, a constant number, form a cluster.
   std::optional<ParallelType> cluster;
+  // The blocks along BIDy start in reverse, so that the longest do not run alone at the end.
+  bool last_blocks_first = false;
+  int64_t blocks_per_sm = 0;  // that its registers must leave room for; 0 leaves that to NVRTC
   Expr shared_bytes;
   std::vector<Assumption> assumptions;
   // Int32 is right only for arguments that pass `indicesFitInt32`.

@@ -31,6 +31,20 @@ inline constexpr std::array<ProductTile, 7> kGroupMmaTiles = {{{128, 128, 64, 3}
 inline constexpr std::array<ProductTile, 4> kWarpMmaTiles = {
     {{128, 128, 32, 4}, {64, 256, 32, 3}, {64, 128, 32, 4}, {64, 64, 32, 4}}};
 
+// The tiles of a chain's scores, best first. Blocks that share an SM hide each other's start and
+// pointwise work, but only so many columns of scores and totals fit in their registers.
+struct ScoreTile {
+  int64_t rows, columns;
+  bool on_hopper;
+  int64_t blocks_per_sm;
+  int64_t most_columns;
+};
+inline constexpr std::array<ScoreTile, 5> kChainTiles = {{{128, 128, true, 1, 256},
+                                                          {64, 64, true, 2, 256},
+                                                          {128, 64, true, 1, 384},
+                                                          {64, 64, true, 1, 384},
+                                                          {64, 64, false, 1, 384}}};
+
 // The columns of a persistent block's tile of 128 rows, and the warps of its epilogue. The widest
 // wgmma needs 154 registers from the kernel's start, which leaves room for 12 warps in all.
 struct PersistentTile {

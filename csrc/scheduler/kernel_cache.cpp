@@ -47,6 +47,8 @@ LoweredKernel KernelCache::lower(const BoundFusion& bound, const Candidate& cand
     kir::Kernel kernel = lowerGenerated(writer.fusion, options);
     kernel.name = candidate.name.substr(0, candidate.name.find(','));
     std::ranges::replace(kernel.name, ' ', '_');
+    kernel.last_blocks_first = candidate.last_blocks_first;
+    kernel.blocks_per_sm = candidate.blocks_per_sm;
     found = variants.insert(variants.end(), std::make_shared<const kir::Kernel>(std::move(kernel)));
   }
   return {candidate, *found, std::move(writer.inputs), evaluate((*found)->shared_bytes, example)};

@@ -66,8 +66,8 @@ struct Plannable {
       return inner.plan(bindArguments(inner.signature, arguments), cache, fuse_always, unused);
     };
     return writePlan(bound, cache,
-                     {partition(bound, boundariesFor(bound, boundaries), cache, fuse_always),
-                      separated.recurrences, planPart, std::move(pick)},
+                     {partition(bound, boundaries, cache, fuse_always), separated.recurrences,
+                      planPart, std::move(pick)},
                      range);
   }
 };

@@ -220,7 +220,7 @@ class PlanWriter {
                   old->name(), " is read too late");
         contents_[slots_.at(old)].is_overwritten = memoryOwnerOf(old)->isFusionInput();
       }
-      if (!updates_.contains(store.tensor) || store.length) continue;
+      if (!updates_.contains(store.tensor) || store.length || graph.chain) continue;
       const TensorView* input = updates_.at(store.tensor);
       const auto is_same_element = [&](const Stage::Node& node) {
         return node.source == input && node.address == store.address() && node.operands.empty() &&

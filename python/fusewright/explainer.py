@@ -61,9 +61,7 @@ def explain(
             return make_boxed_func(module)
 
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=backward):
-            return compile_with_autograd(
-                gm, example_inputs, device, record, chunk_bytes=settings.chunk_bytes
-            )
+            return compile_with_autograd(gm, example_inputs, device, record, settings, caches=False)
 
     # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
     fresh = types.FunctionType(_call.__code__.replace(), globals())

@@ -94,6 +94,8 @@ inline const OpcodeValues kReals = {
         {Opcode::Scalbn, {-10, -0.0, 0.375, 1.875, kInf, kNan}},
         {Opcode::Sigmoid,
          {0.07585818002124355, 0.5, 0.5926665999540697, 0.9994472213630764, 1, kNan}},
+        {Opcode::Exp2Flushed,
+         {0.1767766952966369, 1, 1.2968395546510096, 181.01933598375618, kInf, kNan}},
         {Opcode::ExpFlushed,
          {0.0820849986238988, 1, 1.4549914146182013, 1808.0424144560632, kInf, kNan}},
         {Opcode::Div, {-1.25, 0, 1, -3.75, kInf, kNan}},

@@ -13,6 +13,8 @@
 #include "machine/machine.h"
 #include "ops/bounded_mean.h"
 #include "ops/matmul.h"
+#include "scheduler/chain/chain.h"
+#include "scheduler/partition/find_chains.h"
 #include "scheduler/partition/joining.h"
 #include "scheduler/stage/builder.h"
 
@@ -58,8 +60,15 @@ class Partitioner {
     why_stored_.merge(findSmallPieces(bound));
   }
 
-  Partition run() {
-    const std::vector<Operation*> operations = bound_.fusion().operations();
+  Partition run(const Chains& chains) {
+    const std::vector<Operation*>& operations = chains.operations;
+    for (const auto& [last, chain] : chains.graphs) {
+      for (const TensorView* source : chain->sources()) {
+        if (!source->isGiven()) why_stored_.emplace(source, "a chain of products reads it");
+      }
+      for (const TensorView* result : chain->results())
+        why_stored_.emplace(result, "a chain of products gives it");
+    }
     markRoundedProducts(operations);
     findReduced(operations);
     for (const Operation* operation : operations) {
@@ -72,7 +81,9 @@ class Partitioner {
         why_stored_.emplace(input.tensor, operation->name + " reads it");
     }
     for (const Operation* operation : operations) {
-      if (operation->kind == Operation::Kind::External) {
+      if (const auto chain = chains.graphs.find(operation); chain != chains.graphs.end()) {
+        addChain(chain->second);
+      } else if (operation->kind == Operation::Kind::External) {
         if (operation->external_id) kernels_.emplace_back();
         const size_t call = operation->external_id
                                 ? kernels_.size() - 1
@@ -104,6 +115,7 @@ class Partitioner {
     double time = 0;
     std::vector<const Operation*> external;
     std::vector<const TensorView*> storable;  // those that have their home here, unless stored
+    SharedGraph chain;                        // in the place of a group; nothing joins it
   };
   struct RowValue {
     std::optional<size_t> kernel;  // that has the last reduction that it follows from
@@ -212,7 +224,8 @@ class Partitioner {
       const TensorView* tensor = operand.tensor;
       if (tensor == nullptr) continue;
       const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
-      if (is_total && homes_.contains(tensor)) row_values_[tensor] = {homes_.at(tensor).kernel};
+      if (is_total && homes_.contains(tensor) && !kernels_[homes_.at(tensor).kernel].chain)
+        row_values_[tensor] = {homes_.at(tensor).kernel};
       const auto found = row_values_.find(tensor);
       if (found == row_values_.end()) continue;
       const auto [kernel, instructions] = found->second;
@@ -408,6 +421,12 @@ class Partitioner {
     return false;
   }
 
+  void addChain(const SharedGraph& chain) {
+    for (const TensorView* source : chain->sources()) external_readers_[source] = kernels_.size();
+    for (const TensorView* result : chain->results()) homes_[result] = {kernels_.size(), true};
+    kernels_.push_back({.why_apart = "it is a chain of products", .chain = chain});
+  }
+
   void add(const Operation& operation) {
     const auto [own, alone, own_time] = multiplicationOf(operation) != nullptr
                                             ? planProduct(operation)
@@ -416,6 +435,7 @@ class Partitioner {
     const std::string name = operation.outputs[0]->name();
     std::string why_apart;
     for (const size_t index : possibleHomes(own, *alone.graph)) {
+      if (kernels_[index].chain) continue;
       const auto refuse = [&](const auto&... why) {
         if (why_apart.empty()) why_apart = str(name, " ", why...);
       };
@@ -552,12 +572,22 @@ class Partitioner {
           needed.insert(call.inputs.emplace_back(input.tensor));
         continue;
       }
+      const auto isUnread = [&](const auto& stored) {
+        const BoundFusion::Part* part = bound_.partOf(stored.tensor);
+        return !needed.contains(part != nullptr ? part->whole : stored.tensor) &&
+               !stored.tensor->definition()->scatters();
+      };
+      if (const SharedGraph& chain = kernels_[index].chain) {
+        auto graph = std::make_shared<KernelGraph>(*chain);
+        std::vector<Stage::Store>& stores = graph->stages[0].stores;
+        if (std::ranges::all_of(stores, isUnread)) continue;
+        const auto rows = stores.begin() + std::ssize(chain->chain->products);
+        stores.erase(std::remove_if(rows, stores.end(), isUnread), stores.end());
+        take({std::move(graph), kernels_[index].why_apart});
+        continue;
+      }
       Group group = kernels_[index].group;
-      std::erase_if(group.stored, [&](const Group::Member& member) {
-        const BoundFusion::Part* part = bound_.partOf(member.tensor);
-        return !needed.contains(part != nullptr ? part->whole : member.tensor) &&
-               !member.tensor->definition()->scatters();
-      });
+      std::erase_if(group.stored, isUnread);
       if (group.stored.empty()) continue;
       for (Group::Member& member : group.stored) member.is_provisional = false;
       std::optional<BuiltKernel> built = build(group, index, false);
@@ -606,9 +636,10 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const BoundFusion& bound, const Boundaries& boundaries, KernelCache& cache,
-                    bool fuse_always) {
-  return Partitioner(bound, boundaries, cache, fuse_always).run();
+Partition partition(const BoundFusion& bound, const FusionBoundaries& boundaries,
+                    KernelCache& cache, bool fuse_always) {
+  return Partitioner(bound, boundariesFor(bound, boundaries), cache, fuse_always)
+      .run(findChains(bound, boundaries.firm, cache, fuse_always));
 }
 
 }  // namespace fusewright

@@ -27,7 +27,7 @@ struct Partition {
 };
 
 // With `fuse_always`, only necessity and the user's cuts make another kernel.
-Partition partition(const BoundFusion& bound, const Boundaries& boundaries, KernelCache& cache,
-                    bool fuse_always);
+Partition partition(const BoundFusion& bound, const FusionBoundaries& boundaries,
+                    KernelCache& cache, bool fuse_always);
 
 }  // namespace fusewright

@@ -116,13 +116,16 @@ struct Link {
 
 struct StepWork;
 
-// The stages stand in a chain: at most a matrix product, the main stage, and what follows from
+struct Chain;
+
+// The stages stand in a row: at most a matrix product, the main stage, and what follows from
 // the main stage's reductions across its rows. A product has the main stage's axes, then its depth.
 struct KernelGraph {
   std::vector<Stage> stages;
   std::vector<Link> links;
   size_t main = 0;
-  const StepWork* recurrence = nullptr;  // in the place of stages: those of one time step
+  const StepWork* recurrence = nullptr;          // in the place of stages: those of one time step
+  std::shared_ptr<const Chain> chain = nullptr;  // the products around its only stage
 
   const Stage* product() const { return main > 0 ? stages.data() : nullptr; }
   const Stage* columns() const { return main + 1 < stages.size() ? &stages.back() : nullptr; }

@@ -1,5 +1,6 @@
 // Each strategy's function, which has a file of its own in this folder, and then its margin.
 FW_STRATEGY(offerRecurrence)
+FW_STRATEGY(offerChain)
 FW_STRATEGY(offerLibraryCall)
 FW_STRATEGY(offerTiledProduct, 0.9)
 FW_STRATEGY(offerSplitK, 0.9)

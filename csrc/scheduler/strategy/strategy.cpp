@@ -21,8 +21,9 @@ std::span<const Strategy> strategies() {
 }
 
 Problem::Problem(const BoundFusion& bound, const Target& target, const SharedGraph& kernel)
-    : bound(bound), target(target), graph(withoutDivisions(kernel)) {
-  if (graph->recurrence == nullptr) properties.emplace(bound, graph, target);
+    : bound(bound), target(target), graph(kernel->chain ? kernel : withoutDivisions(kernel)) {
+  if (graph->recurrence == nullptr && graph->chain == nullptr)
+    properties.emplace(bound, graph, target);
 }
 
 const LibraryOffer* libraryOfferFor(const BoundFusion& bound, const KernelGraph& graph) {

@@ -26,6 +26,9 @@ struct Candidate {
   bool needs_room = false;
   bool copies_in_bulk = false;
   int64_t least_shared_bytes = 0;  // if it is known without lowering
+  // As in kir::Kernel.
+  bool last_blocks_first = false;
+  int64_t blocks_per_sm = 0;
 
   SharedGraph rest = nullptr;           // stages that it leaves to a later kernel
   const LibraryOffer* offer = nullptr;  // in the place of `apply`

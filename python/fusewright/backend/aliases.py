@@ -1,8 +1,4 @@
-"""Makes a returned view of an updated input a view of that input.
-
-The functional graph views the new value instead. AOTAutograd wants only the layout of such a
-result, to lay over the input; so the new value would be stored twice, and its offset be wrong.
-"""
+"""Corrects how AOTAutograd returns views."""
 
 from typing import Any
 
@@ -28,6 +24,8 @@ def _replayed(node: fx.Node, new_values: list[Any], given: fx.Node) -> fx.Node |
 
 
 def view_inputs_not_their_updates(graph: fx.Graph, facts: ViewAndMutationMeta) -> None:
+    """The functional graph views an updated input's new value. AOTAutograd wants only the layout of
+    such a result, to lay over the input; so the value would be stored twice, at a wrong offset."""
     output = next(iter(graph.find_nodes(op="output")))
     results = list(output.args[0])
     # Results are effect tokens, then the new values that AOTAutograd copies, then the user's.
@@ -46,3 +44,18 @@ def view_inputs_not_their_updates(graph: fx.Graph, facts: ViewAndMutationMeta) -
         new_values.append(copied.get(info.base_idx))
         results[position] = _replayed(results[position], new_values, given) or results[position]
     output.args = (tuple(results),)
+
+
+def hide_views_in_the_graph(graph: fx.Graph, facts: ViewAndMutationMeta) -> None:
+    """AOTAutograd hides that a result views an intermediate by giving it a version counter of its
+    own. If that intermediate is saved, the backward would then miss a write to the result."""
+    output = graph.output_node()
+    results = list(output.args[0])  # type: ignore[arg-type]
+    first = len(facts.tokens) + len(facts.mutated_inp_runtime_indices)
+    for index in facts.unsafe_view_out_indices:
+        view = results[first + index]
+        assert isinstance(view, fx.Node)
+        new = Editor(output, like=view)
+        results[first + index] = new(torch.ops.aten._unsafe_view.default, view, new.sizes(view))
+    output.args = (tuple(results),)
+    facts.unsafe_view_out_indices, facts.num_unsafe_view_outputs = [], 0

@@ -8,13 +8,12 @@ backward only scales them.
 
 import math
 import operator
-from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from .editing import Editor
+from .editing import Editor, closure, forward_nodes
 from .fakes import fake_of
 from .lowerings.reductions import MEAN, NO_REDUCTION
 from .rows import PRODUCTS, RESHAPES, Rows, axes_of, shape_of
@@ -57,17 +56,6 @@ class _CannotChunk(Exception):  # noqa: N818
     pass
 
 
-def _closure(
-    start: Iterable[fx.Node], step: Callable[[fx.Node], Iterable[fx.Node]]
-) -> set[fx.Node]:
-    found, pending = set(), list(start)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += step(node)
-    return found
-
-
 def _is_transposition(node: fx.Node) -> bool:
     is_permutation = node.target is aten.permute.default and node.args[1] == [1, 0]
     return is_permutation or (node.target is aten.t.default and fake_of(node).dim() == 2)
@@ -104,7 +92,7 @@ class _Region:
         self._forward = forward
         self._rows = Rows(fake_of(product).shape[0])
         # It ends at another product, and at what mixes the rows.
-        follows = _closure(
+        follows = closure(
             [product],
             lambda node: node.users if node is product or self._stays_in_rows(node) else (),
         )
@@ -159,12 +147,12 @@ class _Region:
         """The one number that the gradients are multiples of, if there is one. Halves need a loss
         scale to stay in range, so they have none."""
         tangents = [n for n in self._graph.find_nodes(op="placeholder") if "tangents" in n.name]
-        varies = _closure(tangents, lambda node: node.users)
+        varies = closure(tangents, lambda node: node.users)
 
         def is_number(node: fx.Node) -> bool:
             return shape_of(node) == ()
 
-        path = _closure(
+        path = closure(
             gradients,
             lambda node: () if is_number(node) else varies.intersection(node.all_input_nodes),
         )
@@ -186,11 +174,11 @@ class _Region:
                 is_backward and node in self._forward and node not in self._wide
             )
 
-        needed = _closure(
+        needed = closure(
             exits, lambda n: () if is_given(n) or n is self._product else n.all_input_nodes
         )
         starts = [self._product, *self._wide, *(seed.users if seed else ())]
-        inner = _closure(
+        inner = closure(
             needed.intersection(starts),
             lambda n: [u for u in n.users if u in needed and not is_given(u)],
         )
@@ -315,7 +303,7 @@ def _sort(graph: fx.Graph, old: set[fx.Node]) -> None:
     for node in list(graph.nodes):
         last = max(map(order.__getitem__, set(node.all_input_nodes) - placed), default=-1)
         wanted = [node, *(each for each in new if order[each] <= last and each not in placed)]
-        late = _closure(wanted, lambda each: set(each.all_input_nodes) - placed) - placed
+        late = closure(wanted, lambda each: set(each.all_input_nodes) - placed) - placed
         for each in sorted(late - {node}, key=order.__getitem__):
             node.prepend(each)
         placed.update(late)
@@ -332,9 +320,7 @@ def chunk_large_products(
         shape = shape_of(product) if product.users else None
         if shape is None or shape[0] < 2 or fake_of(product).nbytes <= threshold:
             continue
-        results: Any = graph.output_node().args[0]
-        outputs = [each for each in results[:forward_outputs] if isinstance(each, fx.Node)]
-        forward = _closure(outputs, lambda node: node.all_input_nodes)
+        forward = forward_nodes(graph, forward_outputs)
         size = max(chunk_bytes * shape[0] // fake_of(product).nbytes, -(-shape[0] // _MOST_CHUNKS))
         old = set(graph.nodes)
         try:

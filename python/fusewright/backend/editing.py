@@ -1,5 +1,6 @@
 """Adds ATen operations to a traced graph, each with its fake result."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -13,6 +14,22 @@ aten = torch.ops.aten
 
 # What tells the partitioner where a node belongs.
 _INHERITED = ("partitioner_tag", "recompute", "ac_graph_id", "seq_nr", "stack_trace")
+
+
+def closure(start: Iterable[fx.Node], step: Callable[[fx.Node], Iterable[fx.Node]]) -> set[fx.Node]:
+    found, pending = set(), list(start)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += step(node)
+    return found
+
+
+def forward_nodes(graph: fx.Graph, count: int | None) -> set[fx.Node]:
+    """What the first `count` outputs need."""
+    results: Any = graph.output_node().args[0]
+    outputs = [each for each in results[:count] if isinstance(each, fx.Node)]
+    return closure(outputs, lambda node: node.all_input_nodes)
 
 
 class Editor:

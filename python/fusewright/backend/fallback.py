@@ -2,6 +2,8 @@
 
 import functools
 import operator
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +30,7 @@ from .lowerings.scatters import is_scatter
 from .offsets import call_at_offset, relative_offset
 from .options import Options
 from .program import OFFER_IDS, Script
-from .steps import Operand, Result, Slot, Step, View, as_operand, same
+from .steps import Detached, Operand, Result, Slot, Step, View, as_operand, same
 from .symbols import Symbols
 from .values import HANDLE_LAYOUT, Placement, Value, is_number
 
@@ -127,11 +129,18 @@ class Fallback:
         """Its arguments and keyword arguments, for a step within the plan or outside it."""
         return map_arg((node.args, node.kwargs), lambda each: self._operand(each, received))  # type: ignore[arg-type,return-value]
 
-    def output(self, node: Any) -> Operand:
+    def outputs(self, nodes: Sequence[Any]) -> list[Operand]:
+        roots = Counter(self._values[each].root for each in nodes if isinstance(each, fx.Node))
+        return [self._output(each, roots) for each in nodes]
+
+    def _output(self, node: Any, roots: Counter[Value]) -> Operand:
         if not isinstance(node, fx.Node):
             return as_operand(node)
         # AOTAutograd asks in this way for a view that autograd does not know of.
         if node.target is aten._unsafe_view.default:
+            # Its memory may also be saved, and the backward must then notice a write to it.
+            if roots[self._values[node].root] > 1:
+                return Detached(self._operand(node, None, tracked=True))
             return self._operand(node, None)
         value = self._values[node]
         if value.base is not None and may_overlap(value.root.fake):

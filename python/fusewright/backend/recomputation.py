@@ -16,7 +16,7 @@ from .lowerings import VIEWS, pooling
 aten = torch.ops.aten
 
 
-def _recompute(*nodes: fx.Node) -> None:
+def mark_recomputed(*nodes: fx.Node) -> None:
     for node in nodes:
         node.meta.setdefault("recompute", CheckpointPolicy.PREFER_RECOMPUTE)
 
@@ -37,9 +37,9 @@ def _split_log_softmax(node: fx.Node) -> None:
     total = new(aten.sum.dim_IntList, new(aten.exp.default, shifted), [axis], True)
     result = new(aten.sub.Tensor, shifted, new(aten.log.default, total))
     rounded = new.cast(result, fake_of(node).dtype)
-    _recompute(shifted, result, rounded, new.replace_with(rounded))
+    mark_recomputed(shifted, result, rounded, new.replace_with(rounded))
     while _is_widening_or_view(wide):
-        _recompute(wide)
+        mark_recomputed(wide)
         wide = wide.all_input_nodes[0]
 
 
@@ -81,7 +81,7 @@ def _split_log_softmax_backward(node: fx.Node) -> None:
     wide = new.cast(grad, wide_type)
     total = _sum_of_one_hot(new, grad, axis) or new(aten.sum.dim_IntList, wide, [axis], True)
     probability = new(aten.exp.default, new.cast(y, wide_type))
-    _recompute(probability, *(each for each in probability.all_input_nodes if each is not y))
+    mark_recomputed(probability, *(each for each in probability.all_input_nodes if each is not y))
     result = new(
         aten.sub.Tensor, wide, new(aten.mul.Tensor, probability, new.cast(total, wide_type))
     )
@@ -103,11 +103,11 @@ def _slim_max_pool_backward(node: fx.Node) -> None:
         device=fake.device,
         memory_format=suggest_memory_format(fake),
     )
-    _recompute(stand_in)
+    mark_recomputed(stand_in)
     for dtype in (torch.int16, torch.int32):
         if statically_known_true(fake.shape[-2] * fake.shape[-1] <= torch.iinfo(dtype).max):
             indices = new.cast(Editor(indices.next).cast(indices, dtype), torch.int64)
-            _recompute(indices)
+            mark_recomputed(indices)
             break
     node.args = (grad, stand_in, *settings, indices)
 
@@ -141,7 +141,7 @@ def _mask_from_batch_norm(node: fx.Node) -> None:
             value = new(function.Tensor, value, per_channel)
             made += [per_channel, value]
     value = new.cast(value, fake_of(y).dtype)
-    _recompute(value, *made)
+    mark_recomputed(value, *made)
     node.args = (grad, value, threshold)
 
 

@@ -61,7 +61,7 @@ def axes_of(node: fx.Node) -> list[int]:
     return sorted(axis % rank for axis in ([given] if isinstance(given, int) else given or ()))
 
 
-def _is_elementwise(node: fx.Node) -> bool:
+def is_elementwise(node: fx.Node) -> bool:
     tags = getattr(node.target, "tags", ())
     is_cast = node.target is aten._to_copy.default and node.kwargs.keys() <= {
         "dtype",
@@ -106,7 +106,7 @@ class Rows:
                 and math.prod(first[:-1]) == self.count
                 and all(each is not None and each[:-1] == first[:-1] for each in shapes)
             )
-        return node.target is aten.expand.default or _is_elementwise(node)
+        return node.target is aten.expand.default or is_elementwise(node)
 
     def reads_by_row(self, node: fx.Node, operand: fx.Node) -> bool:
         """Whether each row of a separable node reads the same row of the operand, and no other."""
@@ -161,7 +161,8 @@ class Rows:
             return new(aten.unsqueeze.default, new(operator.getitem, both, 0), 1)
         args: list[Any] = list(map_arg(node.args, operand))
         if node.target in RESHAPES:
-            return args[0]
+            reshaped: fx.Node = args[0]
+            return reshaped
         if node.target is aten.expand.default:
             return new(node.target, args[0], [end - start, fake_of(node).numel() // self.count])
         if place := _ALONG_AXIS.get(node.target):

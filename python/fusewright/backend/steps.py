@@ -80,6 +80,17 @@ class View(Operand):
         return untracked_view(base, sizes, strides, offset)
 
 
+class Detached(Operand):
+    """No view to autograd, though it shares the version counter of the view's base."""
+
+    def __init__(self, view: Operand) -> None:
+        self._view = view
+        self.slots = view.slots
+
+    def read(self, frame: Frame) -> Any:
+        return self._view.read(frame).detach()
+
+
 def as_operand(tree: Any) -> Operand:
     """Nested lists, tuples and dicts whose leaves may be operands, as one operand."""
     if isinstance(tree, Operand):

@@ -11,10 +11,11 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.schemas import SerializableAOTDispatchCompiler
 from torch._guards import TracingContext
 
-from .aliases import view_inputs_not_their_updates
+from .aliases import hide_views_in_the_graph, view_inputs_not_their_updates
 from .assignments import join_assignments
 from .attention import share_attention_masks, simplify_attention
 from .capture import repair_capture, tracing_repaired
+from .chains import recompute_scores
 from .chunks import Chunking, chunk_large_products
 from .decompositions import decompositions
 from .draws import make_draws_pure
@@ -45,29 +46,31 @@ def compile_with_autograd(
     example_inputs: Sequence[Any],
     device: torch.device,
     compile_part: PartCompiler,
-    options: Options | None = None,
-    chunk_bytes: int | None = None,
+    options: Options,
+    caches: bool = True,
 ) -> Callable[..., Any]:
-    """Kernels will be generated for the tensors on `device`. With `options`, tracing is cached."""
-    chunking = Chunking.of(options.chunk_bytes if options else chunk_bytes, device)
-    cached = options and CachedTrace.of(
+    """Kernels will be generated for the tensors on `device`."""
+    chunking = Chunking.of(options.chunk_bytes, device)
+    given = gm, example_inputs, device, options, chunking
+    cached = caches and CachedTrace.of(
         gm, example_inputs, (device, options, chunking), compile_part
     )
     repair_capture(gm)  # a hit needs its guards too
     if not cached:
-        return _trace(gm, example_inputs, device, compile_part, chunking, is_cached=False)
+        return _trace(*given, compile_part, is_cached=False)
     if compiled := cached.load():
         return compiled
     with cached.recording():
-        return _trace(gm, example_inputs, device, cached.compile_part, chunking, is_cached=True)
+        return _trace(*given, cached.compile_part, is_cached=True)
 
 
 def _trace(
     gm: fx.GraphModule,
     example_inputs: Sequence[Any],
     device: torch.device,
-    compile_part: PartCompiler,
+    options: Options,
     chunking: Chunking,
+    compile_part: PartCompiler,
     is_cached: bool,
 ) -> Callable[..., Any]:
     finder = FactFinder(example_inputs)
@@ -75,6 +78,8 @@ def _trace(
     def split(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
         make_draws_pure(joint.graph, device, is_joint=True)
         remove_redundant_copies(joint.graph, is_joint=True)
+        if options.matmul != "aten":
+            recompute_scores(joint.graph, settings["num_fwd_outputs"])
         return partition(joint, inputs, chunking, **settings)
 
     def part(kind: str, module: fx.GraphModule, _: Sequence[Any]) -> Any:
@@ -86,6 +91,8 @@ def _trace(
         context = TracingContext.try_get()
         if kind != "backward" and context is not None and context.fw_metadata is not None:
             view_inputs_not_their_updates(module.graph, context.fw_metadata)
+            if kind == "forward":
+                hide_views_in_the_graph(module.graph, context.fw_metadata)
         join_assignments(module.graph)
         pad_matrix_products(module.graph)
         return compile_part(module, finder.facts_of(module.graph, kind))

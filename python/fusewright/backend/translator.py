@@ -99,7 +99,7 @@ class Translator:
             elif node.op == "call_function":
                 self.values[node] = self._call(node)
             elif node.op == "output":
-                self.script.outputs = [self._fallback.output(each) for each in node.args[0]]
+                self.script.outputs = self._fallback.outputs(node.args[0])
             if node.op == "placeholder" or node.target is window:
                 self.values[node].is_written_by_plan = bool(storages_of(node) & written)
         self._inputs.finish()

@@ -13,6 +13,21 @@ aten = torch.ops.aten
 PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 
 
+@torch.library.custom_op("fusewright::wide_product", mutates_args=())
+def _wide_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """Of half types, with its sums left in float32."""
+    return a.float() @ b.float()
+
+
+_wide_product.register_fake(lambda a, b: (a @ b).float())
+WIDE_PRODUCT = torch.ops.fusewright.wide_product.default
+
+
+@lowering(WIDE_PRODUCT)
+def _unrounded_product(op: Op, a: Tensor, b: Tensor) -> Tensor:
+    return fw.wide_matmul(a, b)
+
+
 @lowering(aten.mm.default, aten.bmm.default)
 def _product(op: Op, a: Tensor, b: Tensor) -> Tensor:
     return fw.matmul(a, b)
