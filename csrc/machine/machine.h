@@ -109,6 +109,8 @@ struct Rates {
   double library_share = 0.95;     // of the tensor cores' rate, that cuBLAS reaches
   double fill_and_drain = 0.8;     // of the kernel's pipelines
   double row_reduction = 0.12;     // by one warp, in an epilogue
+  double chain_step = 0.45;        // the least that a chain takes for a tile of columns
+  double merged_part = 0.02;       // in the kernel that merges the parts of a chain
 
   // Of one step of a persistent recurrence, in cycles.
   double cycles = 1750;
@@ -142,6 +144,7 @@ struct Budgets {
   // with the row and its weights.
   int64_t sums_in_thread = 256;
   int64_t held_in_thread = 400;
+  int64_t early_in_thread = 128;  // that it loads before it waits for the kernel before
   int64_t copies_in_flight = int64_t{64} * 1024;  // for a persistent block to hide their latency
 };
 
@@ -154,6 +157,7 @@ struct Machine {
 
   bool has_clusters = false;
   bool has_bulk_copies = false;
+  bool has_dependent_launch = false;
   bool has_group_mma = false;  // which is specific to sm_90a, and not portable
   // The oldest architecture whose PTX has the portable instructions among those.
   int portable_architecture = kOldestArchitecture;

@@ -51,7 +51,8 @@ def explain(
             return gm.forward
         device = next((each for each in devices if each.type != "cpu"), devices[0])
         if device.type == "meta":
-            simplify_attention(gm)  # it would not know the calls that the next line leaves
+            # It would not know the calls that the next line leaves.
+            simplify_attention(gm, may_chain=settings.matmul != "aten")
             use_fused_attention(gm)
 
         def record(module: fx.GraphModule, facts: PartFacts) -> Any:

@@ -19,18 +19,20 @@ class Chain : public AutomaticTest, public ::testing::WithParamInterface<bool> {
     return castOp(DataType::Float, matmul(queries, transpose(matrix(columns, depth), 1, 2)));
   }
 
-  void expectOneChain(TensorView* weights, int64_t columns, int64_t width) {
+  // Gives its description. In parts, a kernel that merges them follows it.
+  std::string expectOneChain(TensorView* weights, int64_t columns, int64_t width) {
     TensorView* result = matmul(castOp(DataType::BFloat16, weights), matrix(columns, width));
     LowerOptions options{.fuse_always = true, .target = currentTarget()};
     if (!GetParam()) options.target.architecture = 80;
     FusionExecutorCache cache = cacheFor({result}, options);
     validate(cache, arguments);
     const std::vector<ExecutionPlan::Step> steps = cache.plan(arguments).steps;
-    ASSERT_EQ(steps.size(), 1);
+    EXPECT_EQ(steps.size(), steps.at(0).scheduler.ends_with("parts") ? 2 : 1);
     EXPECT_THAT(steps[0].scheduler,
                 AllOf(HasSubstr("chain of products"),
                       HasSubstr(options.target.architecture == 90 ? "by wgmma" : "by mma.sync")));
     compileCuda(emitCuda(*steps[0].kernel).text, options.target.architecture);
+    return steps[0].scheduler;
   }
 };
 
@@ -39,6 +41,11 @@ INSTANTIATE_TEST_SUITE_P(Each, Chain, ::testing::Bool(),
 
 TEST_P(Chain, ASoftmaxOverRaggedTiles) {
   expectOneChain(softmax(mul(scores(70, 200, 40), 0.125), -1), 200, 72);
+}
+
+TEST_P(Chain, OneRowInPartsAndTheirMerge) {
+  EXPECT_THAT(expectOneChain(softmax(mul(scores(1, 1100, 64), 0.125), -1), 1100, 64),
+              HasSubstr("parts"));
 }
 
 TEST_P(Chain, WeightsWithoutAReduction) {

@@ -35,6 +35,8 @@ struct Chain {
     int degree = 0;  // the term has so many factors exp(x - maximum)
     // The row's values that were taken out of the term, each with whether it divides.
     std::vector<std::pair<NodeId, bool>> factors = {};
+    // A row's condition that makes all its terms zero, with the value at which it does.
+    std::optional<std::pair<NodeId, bool>> gate = std::nullopt;
   };
   struct RowSum {
     NodeId node;
@@ -65,6 +67,8 @@ struct Chain {
   Guard unmasked;
   // Whether their terms have lost a rounding. They then fit no scores but the chain's own.
   bool changes_reductions = false;
+  // Above 1, so many blocks share a row's columns, and store their totals as they stand.
+  int64_t parts = 1;
 
   // Whether a mask leaves the later rows more columns, as a causal one does.
   bool widens() const;
@@ -77,6 +81,18 @@ std::vector<bool> following(const Stage& stage, Stage::Node::Kind kind);
 // into guards, and rewrites the terms so that one pass suffices. Each product's term must be set.
 // False if a term does not scale with the row's maximum and sums.
 bool rewriteForOnePass(Stage& stage, Chain& chain);
+
+// With few rows, batches that stream the same matrices become the rows of one, as the heads that
+// share their keys do.
+void foldBatchesIntoRows(Stage& stage, Chain& chain);
+
+// The chain with its columns in parts, and the stage that merges their totals.
+struct ChainInParts {
+  SharedGraph partial;
+  SharedGraph merge;
+};
+bool canRunInParts(const KernelGraph& whole);
+ChainInParts inParts(const BoundFusion& bound, const KernelGraph& whole, int64_t parts);
 
 // Choices whose condition follows from positions alone become guards.
 void masksAsGuards(Stage& stage);

@@ -35,7 +35,9 @@ class ChainBuilder {
     if (!built || built->graph->stages[0].nodes.size() > kMostNodesInValue) return nullptr;
     stage_ = built->graph->stages[0];
     if (!std::ranges::all_of(stage_.nodes, suitsChain)) return nullptr;
-    if (chain_.extents[0] == 1) addBatchAxis();
+    for (const size_t axis : {0, 1}) {
+      if (chain_.extents.at(axis) == 1) addAxis(axis);
+    }
     for (size_t id = 0; id < stage_.nodes.size(); ++id) {
       const TensorView* source = stage_.nodes[id].source;
       if (source != nullptr && reachesScores(source) && !addScores(id)) return nullptr;
@@ -44,6 +46,7 @@ class ChainBuilder {
       if (!addProduct(ends[i], stage_.stores[i])) return nullptr;
     }
     if (chain_.scores.empty() || !rewriteForOnePass(stage_, chain_)) return nullptr;
+    foldBatchesIntoRows(stage_, chain_);
     return finish();
   }
 
@@ -101,8 +104,7 @@ class ChainBuilder {
     chain_.extents = extents;
     group.extents = withoutOnes({extents.begin(), extents.end()});
     group.reduced.assign(group.extents.size(), false);
-    if (extents[1] == 1 || extents[2] == 1 || !isComputable(factor) || !reachesScores(factor))
-      return false;
+    if (extents[2] == 1 || !isComputable(factor) || !reachesScores(factor)) return false;
     group.reduced.back() = true;
     group.reductions = reductions_;
     Group::Member& member = group.stored.emplace_back(Group::Member{factor, true});
@@ -111,18 +113,15 @@ class ChainBuilder {
     return productOf(bound_.sizesOf(factor)) == productOf(group.extents);
   }
 
-  void addBatchAxis() {
-    const Substitution moved = atCoordinates({coordinate(1), coordinate(2)});
-    for (Stage::Node& node : stage_.nodes) {
-      node.address = substitute(node.address, moved);
-      for (Expr& each : node.coordinates) each = substitute(each, moved);
-      node.valid = substitute(node.valid, moved);
-      for (Guard& guard : node.guards) guard = substitute(guard, moved);
-      if (const Expr* index = node.scalar.asExpr()) node.scalar = substitute(*index, moved);
-    }
-    for (Stage::Store& store : stage_.stores) store.strides.insert(store.strides.begin(), 0);
-    stage_.extents.insert(stage_.extents.begin(), 1);
-    stage_.reduced.insert(stage_.reduced.begin(), false);
+  void addAxis(size_t axis) {
+    Substitution moved;
+    for (size_t later = axis; later < 2; ++later) moved[coordinate(later)] = coordinate(later + 1);
+    stage_.mapExpressions([&](const Expr& each) { return substitute(each, moved); });
+    const auto place = static_cast<ptrdiff_t>(axis);
+    for (Stage::Store& store : stage_.stores)
+      store.strides.insert(store.strides.begin() + place, 0);
+    stage_.extents.insert(stage_.extents.begin() + place, 1);
+    stage_.reduced.insert(stage_.reduced.begin() + place, false);
   }
 
   // `at` gives the coordinates of the product's terms. Views and copies sink into the address.
@@ -161,11 +160,12 @@ class ChainBuilder {
     const Operation& terms = *multiplicationOf(*node.source->definition());
     std::vector<Expr> at = node.coordinates;
     const size_t rank = at.size() - 2;
-    const size_t resident = at[rank] == coordinate(1) ? 0 : 1;
+    const size_t resident = at[rank] == coordinate(2) ? 1 : 0;
+    const Expr row = chain_.extents[1] == 1 ? 0 : coordinate(1);
     const auto variesInBatch = [](const Expr& each) {
       return each.contains(coordinate(1)) || each.contains(coordinate(2));
     };
-    if (at[rank + resident] != coordinate(1) || at[rank + 1 - resident] != coordinate(2) ||
+    if (at[rank + resident] != row || at[rank + 1 - resident] != coordinate(2) ||
         std::any_of(at.begin(), at.end() - 2, variesInBatch))
       return false;
     at[rank] = at[rank + 1] = coordinate(1);

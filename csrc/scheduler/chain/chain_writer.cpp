@@ -31,13 +31,16 @@ class ChainWriter {
         chain_(*graph.chain),
         tiles_(tiles),
         layout_(tiles),
-        batches_(rename(chain_.extents[0])),
-        rows_(rename(chain_.extents[1])),
+        batches_(rename(chain_.extents[0]) * chain_.parts),
+        // A constant 1 would make an axis that is broadcast, and has no threads.
+        rows_(chain_.extents[1] == 1 ? writer.addSize(1) : rename(chain_.extents[1])),
         columns_(rename(chain_.extents[2])),
         row_sizes_{batches_, ceilDiv(rows_, tiles.rows), tiles.rows},
-        loop_(&writer.fusion, ceilDiv(columns_, tiles.columns)),
+        loop_(&writer.fusion, ceilDiv(columns_, tiles.columns * chain_.parts)),
+        first_step_(floorMod(coordinate(0), chain_.parts) * loop_.steps().length),
+        step_(first_step_ + loop_.steps().index),
         row_(coordinate(1) * tiles.rows + coordinate(2)),
-        column_(loop_.steps().index * tiles.columns + coordinate(3)),
+        column_(step_ * tiles.columns + coordinate(3)),
         readers_(stage_.nodes.size()) {}
 
   void write() {
@@ -66,7 +69,9 @@ class ChainWriter {
     TensorView* last = nullptr;
   };
 
-  Expr rename(const Expr& expr) { return writer_.rename(expr, {}); }
+  Expr rename(const Expr& expr) {
+    return writer_.rename(expr, {{coordinate(0), floorDiv(coordinate(0), chain_.parts)}});
+  }
   Expr inTile(const Expr& expr) {
     return substitute(rename(expr), {{coordinate(1), row_}, {coordinate(2), column_}});
   }
@@ -81,6 +86,9 @@ class ChainWriter {
   }
   static Guard within(const Expr& position, const Expr& extent, int64_t tile) {
     return floorMod(extent, tile) == 0 ? Guard{} : Guard{lessThan(position, extent)};
+  }
+  Guard isColumn(const Expr& column) const {
+    return within(column, columns_, tiles_.columns * chain_.parts);
   }
 
   TensorView* move(const char* name, const std::vector<Expr>& sizes, std::vector<Operand> operands,
@@ -105,12 +113,11 @@ class ChainWriter {
     std::vector<Expr> sizes = {batches_, ceilDiv(matrix.width, kPanelWidth), height, kPanelWidth};
     if (is_resident) sizes.insert(sizes.begin() + 1, row_sizes_[1]);
     const size_t last = sizes.size() - 1;
-    const Expr row =
-        (is_resident ? coordinate(1) : loop_.steps().index) * height + coordinate(last - 1);
+    const Expr row = (is_resident ? coordinate(1) : step_) * height + coordinate(last - 1);
     const Expr position = coordinate(last - 2) * kPanelWidth + coordinate(last);
     const Expr address =
         substitute(rename(matrix.address), {{coordinate(1), row}, {coordinate(2), position}});
-    const Guard valid = both(within(row, is_resident ? rows_ : columns_, height),
+    const Guard valid = both(is_resident ? within(row, rows_, height) : isColumn(row),
                              within(position, matrix.width, kPanelWidth));
     TensorView* tile =
         layout_.asOperand(load(sizes, matrix.source, address, valid, !is_resident), is_resident);
@@ -173,17 +180,17 @@ class ChainWriter {
     if (node.kind == Kind::Scalar)
       return move("index", sizes, {{.scalar = inTile(*node.scalar.asExpr())}}, node.dtype, true);
     if (node.kind == Kind::Load && isStaged(node)) {
-      const Expr column = loop_.steps().index * tiles_.columns + coordinate(1);
-      TensorView* slot = load({batches_, tiles_.columns}, node.source,
-                              substitute(rename(node.address), {{coordinate(2), column}}),
-                              within(column, columns_, tiles_.columns), true);
+      const Expr column = step_ * tiles_.columns + coordinate(1);
+      TensorView* slot =
+          load({batches_, tiles_.columns}, node.source,
+               substitute(rename(node.address), {{coordinate(2), column}}), isColumn(column), true);
       return move("spread", sizes, {{layout_.asColumns(slot), {{coordinate(0), coordinate(3)}}}},
                   node.dtype, false);
     }
     if (node.kind == Kind::Load) {
       const auto varies = [&](size_t axis) { return node.address.contains(coordinate(axis)); };
       const Guard valid = both(varies(1) ? within(row_, rows_, tiles_.rows) : Guard{},
-                               varies(2) ? within(column_, columns_, tiles_.columns) : Guard{});
+                               varies(2) ? isColumn(column_) : Guard{});
       return load(sizes, node.source, inTile(node.address), both(valid, inTile(node.valid)),
                   node.per_element);
     }
@@ -209,7 +216,7 @@ class ChainWriter {
   // In registers, with `fill` past the last column.
   TensorView* termOf(NodeId id, double fill) {
     Operand value = operandFor(id, true);
-    value.map.valid = within(column_, columns_, tiles_.columns);
+    value.map.valid = isColumn(column_);
     if (value.map.valid.empty() && value.tensor != nullptr && !value.tensor->definition()->folded &&
         value.tensor->rank() == 4 && value.tensor->dtype() == DataType::Float)
       return value.tensor;
@@ -286,10 +293,10 @@ class ChainWriter {
       const Expr most =
           offset + down * (coordinate(1) * tiles_.rows + (down.offset() > 0 ? tiles_.rows - 1 : 0));
       if (across.offset() < 0) {
-        const Expr step = floorDiv(most, -across * tiles_.columns);
+        const Expr step = floorDiv(most, -across * tiles_.columns) - first_step_;
         last = minOf(last.value_or(step), step);
       } else {
-        const Expr step = floorDiv(-floorDiv(most, across), tiles_.columns);
+        const Expr step = floorDiv(-floorDiv(most, across), tiles_.columns) - first_step_;
         first = maxOf(first.value_or(step), step);
       }
     }
@@ -332,6 +339,17 @@ class ChainWriter {
   }
 
   TensorView* finished(const Chain::Total& total, TensorView* value) {
+    if (chain_.parts > 1) return value;
+    TensorView* scaled = withFactors(total, value);
+    if (!total.gate) return scaled;
+    const auto [id, closes_if_true] = *total.gate;
+    TensorView* gate = spread(layout_.inFragments(
+        move("gate", row_sizes_, {operandFor(id, false)}, DataType::Bool, false)));
+    return layout_.inFragments(closes_if_true ? where(gate, 0.0, scaled)
+                                              : where(gate, scaled, 0.0));
+  }
+
+  TensorView* withFactors(const Chain::Total& total, TensorView* value) {
     TensorView* scale = nullptr;
     // NaN, as every term would be, if the maximum is not finite.
     if (total.degree > 0) scale = add(sub(maximum_.last, maximum_.last)->fold(), 1.0)->fold();
@@ -384,6 +402,7 @@ class ChainWriter {
   Expr batches_, rows_, columns_;
   std::vector<Expr> row_sizes_;
   RecurrenceBuilder loop_;
+  Expr first_step_, step_;    // among those of all parts
   Expr row_, column_;         // of the chain, at a tensor's coordinates
   std::vector<int> readers_;  // by node, within a step
   std::vector<bool> follows_scores_ = following(stage_, Kind::Linked);

@@ -58,10 +58,12 @@ double constantOf(const Stage& stage, size_t id) {
   const Stage::Node& node = stage.nodes[id];
   if (node.kind == NodeKind::Scalar && node.scalar.asNumber() != nullptr)
     return toDouble(*node.scalar.asNumber());
+  if (node.kind == NodeKind::Scalar && node.scalar.asExpr() != nullptr)
+    return *node.scalar.asExpr() == 0 ? 0 : NAN;
   const bool is_cast =
       node.kind == NodeKind::Cast && (node.dtype == DataType::Float || isHalfType(node.dtype));
   const double given = is_cast ? constantOf(stage, node.operands[0]) : NAN;
-  return std::isinf(given) || node.dtype == DataType::Float ? given : NAN;
+  return std::isinf(given) || given == 0 || node.dtype == DataType::Float ? given : NAN;
 }
 
 // Looks through masks of minus infinity, which no scale changes.
@@ -121,6 +123,19 @@ class TermSplitter {
     return a;
   }
 
+  // As `split`, for a term that a row's condition may set to zero as a whole.
+  std::optional<Chain::Total> splitGated(size_t id) {
+    const Stage::Node node = stage_.nodes[id];
+    if (node.kind != NodeKind::Apply || node.operation->opcode != Opcode::Where ||
+        !follows_rows_[node.operands[0]] || stage_.nodes[node.operands[0]].per_element)
+      return split(id);
+    const bool closes_if_true = constantOf(stage_, node.operands[1]) == 0;
+    if (!closes_if_true && constantOf(stage_, node.operands[2]) != 0) return std::nullopt;
+    std::optional<Chain::Total> total = split(node.operands[closes_if_true ? 2 : 1]);
+    if (total) total->gate = {node.operands[0], closes_if_true};
+    return total;
+  }
+
   bool followsRows(size_t id) const { return follows_rows_[id]; }
 
  private:
@@ -168,7 +183,7 @@ bool rewriteForOnePass(Stage& stage, Chain& chain) {
     }
   }
   for (Chain::Product& product : chain.products) {
-    std::optional<Chain::Total> total = splitter.split(replaced[product.total.term]);
+    std::optional<Chain::Total> total = splitter.splitGated(replaced[product.total.term]);
     if (!total) return false;
     // A half could overflow without the factors that were taken out, unless it is at most 1.
     const bool is_bounded = total->degree == 1 || total->factors.empty();

@@ -56,13 +56,21 @@ class ChainFinder {
            source.map.coordinates == AccessMap::identity(source.tensor->rank()).coordinates;
   }
 
+  // Most often nothing reads the rows' own values, and only then can blocks share a row.
+  static SharedGraph withoutRowStores(const KernelGraph& chain) {
+    auto graph = std::make_shared<KernelGraph>(chain);
+    graph->stages[0].stores.resize(chain.chain->products.size());
+    return graph;
+  }
+
   // Apart, the scores would be written and read at least twice, as halves.
   bool pays(const SharedGraph& graph) {
     constexpr double kBytesOfScore = 8;
     constexpr double kLaunches = 4;  // a library's take longer than ours
     const Chain& chain = *graph->chain;
     const double scores = real(bound_.hint(chain.extents[0] * chain.extents[1] * chain.extents[2]));
-    const double apart = kLaunches * machineOf(cache_.target()).rates.launch +
+    const Rates rates = machineOf(cache_.target()).rates;
+    const double apart = kLaunches * (rates.launch + rates.memory_latency) +
                          kBytesOfScore * scores / cache_.target().bytes_per_microsecond;
     const double time = cache_.choose(bound_, graph).time;
     return fuse_always_
@@ -71,9 +79,10 @@ class ChainFinder {
   }
 
   double readingTime(const KernelGraph& graph) const {
+    constexpr double kShareOfBandwidth = 0.6;  // that a product of few rows reaches on its own
     double bytes = 0;
     for (const TensorView* source : graph.sources()) bytes += real(bound_.bytesOf(source));
-    return bytes / cache_.target().bytes_per_microsecond;
+    return bytes / (kShareOfBandwidth * cache_.target().bytes_per_microsecond);
   }
 
   void consider(const Operation& product, const TensorView* result) {
@@ -85,7 +94,7 @@ class ChainFinder {
           bound_.elementsOf(factors[side].tensor))
         continue;
       const SharedGraph alone = buildChain(bound_, stored_, {end});
-      if (alone == nullptr || !pays(alone)) continue;
+      if (alone == nullptr || !pays(withoutRowStores(*alone))) continue;
       if (!joinsEarlier(end, *alone)) found_.push_back({{end}, alone});
       return;
     }
@@ -155,8 +164,8 @@ class ChainFinder {
       const auto isReadReduction = [&](const Stage::Node& node) {
         return node.kind == Stage::Node::Kind::Reduce && needed_.contains(node.operation);
       };
-      return !(found.graph->chain->changes_reductions &&
-               std::ranges::any_of(found.graph->stages[0].nodes, isReadReduction)) &&
+      return (std::ranges::none_of(found.graph->stages[0].nodes, isReadReduction) ||
+              (!found.graph->chain->changes_reductions && pays(found.graph))) &&
              std::ranges::none_of(found.graph->chain->scores, isNeeded) &&
              std::ranges::all_of(found.graph->results(), isOwn);
     });

@@ -1,5 +1,7 @@
 #include "scheduler/stage/stage.h"
 
+#include <utility>
+
 namespace fusewright {
 
 Expr Stage::Store::address() const {
@@ -41,6 +43,22 @@ void Stage::dropUnused() {
   for (Store& store : stores) {
     store.value = place[store.value];
     if (store.scatter) store.scatter->index = place[store.scatter->index];
+  }
+}
+
+void Stage::mapExpressions(const std::function<Expr(const Expr&)>& function) {
+  const auto mapGuard = [&](Guard& guard) {
+    for (const Condition& condition : std::exchange(guard, {})) {
+      const Expr slack = function(condition.slack);
+      addTo(guard, condition.is_equality ? equalTo(slack, 0) : atMost(0, slack));
+    }
+  };
+  for (Node& node : nodes) {
+    node.address = function(node.address);
+    for (Expr& each : node.coordinates) each = function(each);
+    mapGuard(node.valid);
+    std::ranges::for_each(node.guards, mapGuard);
+    if (const Expr* index = node.scalar.asExpr()) node.scalar = function(*index);
   }
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -97,6 +98,8 @@ struct Stage {
   NodeId add(Operation operation, const Node& like, std::vector<NodeId> operands);
   // Removes the nodes that no store needs, and numbers the others anew.
   void dropUnused();
+  // Rewrites every expression of its nodes.
+  void mapExpressions(const std::function<Expr(const Expr&)>& function);
   // By its operands and its own expressions.
   bool variesInRow(const Node& node) const;
   // Whether it is a plain load that is the same in every row.

@@ -61,28 +61,47 @@ double instructionsPerScore(const Stage& stage) {
   return instructions;
 }
 
-Work chainWork(const Problem& problem, const ChainWidths& widths, const ChainTiles& tiles) {
+Work chainWork(const Problem& problem, const ChainWidths& widths, const ChainTiles& tiles,
+               int64_t parts) {
   // Pointwise work overlaps little with the products. An instruction takes as long as so many.
   constexpr double kMultiplyAddsPerInstruction = 16;
   const Chain& chain = *problem.graph->chain;
   const Shape extents = evaluate(problem.graph->stages[0].extents, problem.bound.bindings());
-  const double steps = real(ceilDiv(extents[2], tiles.columns)) / (chain.unmasked.empty() ? 1 : 2);
+  const double steps =
+      real(ceilDiv(extents[2], tiles.columns * parts)) / (chain.unmasked.empty() ? 1 : 2);
   const double pointwise =
       kMultiplyAddsPerInstruction * instructionsPerScore(problem.graph->stages[0]);
-  return {
-      .blocks = real(extents[0] * ceilDiv(extents[1], tiles.rows)),
-      .threads = 2 * tiles.rows,
-      .registers = widths.columnsInRegisters(tiles.columns) / 2 + 2 * kSpareRegisters,
-      .shared_bytes =
-          2 * (widths.resident * tiles.rows + tiles.slots * widths.streamed * tiles.columns),
-      .bytes = 2 * real(extents[0]) *
-               real(extents[1] * (widths.resident + widths.totals) + extents[2] * widths.streamed),
-      .is_pipelined = true,
-      .multiply_adds = steps * real(tiles.rows * tiles.columns) *
-                       (real(widths.resident + widths.totals) + pointwise),
-      .uses_group_mma = tiles.on_hopper,
-      .tile_bytes = 2 * steps * real(widths.streamed * tiles.columns),
-      .block_latency = machineOf(problem.target).rates.fill_and_drain};
+  return {.blocks = real(extents[0] * parts * ceilDiv(extents[1], tiles.rows)),
+          .threads = 2 * tiles.rows,
+          .registers = widths.columnsInRegisters(tiles.columns) / 2 + 2 * kSpareRegisters,
+          .shared_bytes =
+              2 * (widths.resident * tiles.rows + tiles.slots * widths.streamed * tiles.columns),
+          .bytes = 2 * real(extents[0]) *
+                   real(extents[1] * parts * (widths.resident + widths.totals) +
+                        extents[2] * widths.streamed),
+          .is_pipelined = true,
+          .multiply_adds = steps * real(tiles.rows * tiles.columns) *
+                           (real(widths.resident + widths.totals) + pointwise),
+          .uses_group_mma = tiles.on_hopper,
+          .tile_bytes = 2 * steps * real(widths.streamed * tiles.columns),
+          .main_loop_latency = steps * machineOf(problem.target).rates.chain_step,
+          .block_latency = machineOf(problem.target).rates.fill_and_drain};
+}
+
+// Too few tiles of rows leave SMs idle, unless they share out their columns.
+int64_t chooseParts(const Problem& problem, const ChainWidths& widths, const ChainTiles& tiles) {
+  constexpr int64_t kMostParts = 128;
+  const Work whole = chainWork(problem, widths, tiles, 1);
+  if (whole.blocks > real(problem.target.sm_count) || !canRunInParts(*problem.graph)) return 1;
+  const int64_t steps =
+      ceilDiv(problem.bound.hint(problem.graph->chain->extents[2]), tiles.columns);
+  const Rates rates = machineOf(problem.target).rates;
+  std::pair<double, int64_t> best = {estimateTime(whole, problem.target), 1};
+  for (int64_t parts = 2; parts <= std::min(steps, kMostParts); ++parts) {
+    const double time = estimateTime(chainWork(problem, widths, tiles, parts), problem.target);
+    best = std::min(best, {time + rates.launch + rates.merged_part * real(parts), parts});
+  }
+  return best.second;
 }
 
 // The widest tile pays where the products take most of the time, and there are many tiles.
@@ -118,26 +137,31 @@ Candidates offerChain(const Problem& problem) {
   const ChainWidths widths(chain);
   const int64_t together = batchesTogether(problem, widths);
   if (!canLaunch(problem, together)) return {};
+  // With a tile of rows or less, all the time goes into streaming the columns.
+  const bool streams = problem.bound.hint(chain.extents[1]) <= kGroupMma.m;
   Candidates candidates;
   for (const ScoreTile& tile : kChainTiles) {
     const auto [rows, columns, on_hopper, blocks_per_sm, most_columns] = tile;
     const int64_t room = problem.target.shared_bytes_per_block / blocks_per_sm - kSpareBytes -
                          2 * widths.resident * rows;
-    const int64_t slots =
-        std::min(room / (2 * widths.streamed * columns), rows > kGroupMma.m ? kMostSlots : 2);
+    const int64_t slots = std::min(room / (2 * widths.streamed * columns),
+                                   rows > kGroupMma.m || streams ? kMostSlots : 2);
     if (slots < 2 || widths.columnsInRegisters(columns) > most_columns ||
         (on_hopper && !machineOf(problem.target).has_group_mma) ||
         (&tile == kChainTiles.data() && !suitsWidestTile(problem, widths, tile)))
       continue;
     const ChainTiles tiles{rows, columns, slots, on_hopper, together};
-    const Work work = chainWork(problem, widths, tiles);
+    const int64_t parts = chooseParts(problem, widths, tiles);
+    const Work work = chainWork(problem, widths, tiles, parts);
+    const auto [graph, merge] =
+        parts > 1 ? inParts(problem.bound, *problem.graph, parts) : ChainInParts{problem.graph};
     candidates.push_back(
         {.name = str("chain of products, tiles of ", rows, " x ", columns,
-                     on_hopper ? " by wgmma" : " by mma.sync"),
-         .graph = problem.graph,
+                     on_hopper ? " by wgmma" : " by mma.sync",
+                     parts > 1 ? str(", columns in ", parts, " parts") : ""),
+         .graph = graph,
          .work = work,
-         .apply = [graph = problem.graph,
-                   tiles](KernelWriter& writer) { writeChain(writer, *graph, tiles); },
+         .apply = [graph, tiles](KernelWriter& writer) { writeChain(writer, *graph, tiles); },
          .details =
              str("  ", chain.scores.size(), " + ", chain.products.size(), " products, ", slots,
                  " slots", chain.maximum ? ", with a running maximum" : "",
@@ -146,7 +170,8 @@ Candidates offerChain(const Problem& problem) {
          .copies_in_bulk = on_hopper,
          .least_shared_bytes = work.shared_bytes,
          .last_blocks_first = chain.widens(),
-         .blocks_per_sm = blocks_per_sm > 1 ? blocks_per_sm : 0});
+         .blocks_per_sm = blocks_per_sm > 1 ? blocks_per_sm : 0,
+         .rest = merge});
   }
   return candidates;
 }

@@ -46,12 +46,9 @@ SharedGraph partialProducts(const KernelGraph& whole, int64_t parts, const Tenso
   const Expr depth = product.extents[axis];
   const Expr part = roundUp(ceilDiv(depth, parts), kStep);
   const Expr position = coordinate(axis) * part + coordinate(axis + 1);
+  product.mapExpressions(
+      [&](const Expr& each) { return substitute(each, {{coordinate(axis), position}}); });
   for (Stage::Node& node : product.nodes) {
-    const Substitution moved = {{coordinate(axis), position}};
-    node.address = substitute(node.address, moved);
-    node.valid = substitute(node.valid, moved);
-    for (Guard& guard : node.guards) guard = substitute(guard, moved);
-    if (const Expr* index = node.scalar.asExpr()) node.scalar = substitute(*index, moved);
     if (node.source != nullptr && part * parts != depth)
       addTo(node.valid, lessThan(position, depth));
   }

@@ -29,13 +29,14 @@ from .writers import (
     is_pytorchs,
     name_of,
 )
+from .written_out import decoding_step, has_few_queries
 
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 # These give the same values for any strides. `view` does not: it may fail.
 _ANY_LAYOUT = ("contiguous", "flatten", "permute", "reshape", "transpose")
 
 
-def simplify_attention(gm: fx.GraphModule) -> None:
+def simplify_attention(gm: fx.GraphModule, may_chain: bool) -> None:
     calls = _calls_in(gm, [])
     if not calls or changes_a_layout(gm):
         return
@@ -43,11 +44,14 @@ def simplify_attention(gm: fx.GraphModule) -> None:
     patterns: dict[Any, Pattern | None] = {}
     # All is decided before the first edit, which `writers` would not know of.
     edits = [(call, _changes(call, outer, writers, patterns)) for call, outer in calls]
+    for call, changes in edits:
+        if may_chain and _decodes(call):
+            changes["decodes"] = True
     edited = [call for call, changes in edits if changes]
     for call, changes in edits:
         if changes:
             call.args, call.kwargs = (), _arguments(call) | changes
-        if changes.keys() & {"grouped", "has_strided_mask", "has_changing_length"}:
+        if changes.keys() & {"grouped", "has_strided_mask", "has_changing_length", "decodes"}:
             call.target = _attention
     for call in edited:  # last, since one call's result may be among another's new arguments
         _keep_layout(call)
@@ -114,6 +118,11 @@ def _changes(
     if is_inference and any(isinstance(length, torch.SymInt) for length in lengths):
         changes["has_changing_length"] = True
     return changes
+
+
+def _decodes(call: fx.Node) -> bool:
+    query, key = (example_of(_arguments(call)[name]) for name in ("query", "key"))
+    return has_few_queries(query, key) and not example_of(call).requires_grad
 
 
 def _fits(mask: torch.Tensor, query: torch.Tensor, key: torch.Tensor) -> bool:
@@ -200,9 +209,12 @@ def _attention(
     grouped: tuple[torch.Tensor, ...] = (),
     has_strided_mask: bool = False,
     has_changing_length: bool = False,
+    decodes: bool = False,
     **settings: Any,
 ) -> torch.Tensor:
     """Runs as AOTAutograd traces, and so under the graph's own `autocast` and `sdpa_kernel`."""
+    if decodes and (step := decoding_step(query, key, value, attn_mask, settings)) is not None:
+        return step
     is_blind = None
     if has_strided_mask and attn_mask is not None:
         # Fused kernels need a last stride of 1. They disagree on a query that sees no key, for

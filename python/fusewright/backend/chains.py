@@ -22,9 +22,10 @@ from .rows import RESHAPES, is_elementwise
 
 aten = torch.ops.aten
 
-_PRODUCTS = (aten.mm.default, aten.bmm.default)
-_LONGEST_DEPTH = 256
-_HALVES = (torch.float16, torch.bfloat16)
+_PRODUCTS = (aten.mm.default, aten.bmm.default, WIDE_PRODUCT)
+_SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default)
+LONGEST_DEPTH = 256
+HALVES = (torch.float16, torch.bfloat16)
 _TRIANGLES = (aten.tril.default, aten.triu.default)
 
 
@@ -33,20 +34,20 @@ def _elements(node: fx.Node) -> int:
 
 
 def _is_shallow_product(node: fx.Node) -> bool:
-    if node.target not in _PRODUCTS or fake_of(node).dtype not in _HALVES:
+    if node.target not in _PRODUCTS or fake_of(node.args[0]).dtype not in HALVES:
         return False
-    return 0 < hint_of(fake_of(node.args[0]).shape[-1]) <= _LONGEST_DEPTH
+    return 0 < hint_of(fake_of(node.args[0]).shape[-1]) <= LONGEST_DEPTH
 
 
 def _gives_scores(node: fx.Node) -> bool:
-    """Whether it is a product that is much larger than its operands."""
-    return _is_shallow_product(node) and _elements(node) >= 2 * sum(
+    """Whether it is a product that is larger than its operands."""
+    return _is_shallow_product(node) and _elements(node) >= sum(
         map(_elements, (node.all_input_nodes[0], node.all_input_nodes[-1]))
     )
 
 
 def _is_row_softmax(node: fx.Node) -> bool:
-    return node.target is aten._softmax.default and node.args[1] in (-1, fake_of(node).dim() - 1)
+    return node.target in _SOFTMAXES and node.args[1] in (-1, fake_of(node).dim() - 1)
 
 
 def _is_copy(node: fx.Node) -> bool:
@@ -72,7 +73,7 @@ def _keeps_values(node: fx.Node) -> bool:
         node.all_input_nodes[0]
     )
     is_cast = node.target is aten._to_copy.default and fake_of(node).dtype in (
-        *_HALVES,
+        *HALVES,
         torch.float32,
     )
     return node.target in RESHAPES or is_same or is_cast
@@ -116,14 +117,14 @@ def _in_float(node: fx.Node, wide: dict[fx.Node, fx.Node]) -> fx.Node:
     new = Editor(node)
 
     def widened(operand: fx.Node) -> fx.Node:
-        if operand in wide or getattr(fake_of(operand), "dtype", None) not in _HALVES:
+        if operand in wide or getattr(fake_of(operand), "dtype", None) not in HALVES:
             return wide.get(operand, operand)
         mark_recomputed(cast := new.cast(operand, torch.float32))
         return cast
 
     if node.target in _PRODUCTS:
         return new(WIDE_PRODUCT, *node.args)
-    if node.target is aten._to_copy.default and fake_of(node).dtype in _HALVES:
+    if node.target is aten._to_copy.default and fake_of(node).dtype in HALVES:
         return new.cast(widened(node.all_input_nodes[0]), torch.float32)
     return new(node.target, *map_arg(node.args, widened), **map_arg(node.kwargs, widened))
 
@@ -146,10 +147,15 @@ def _drop_roundings(graph: fx.Graph, scores: set[fx.Node]) -> None:
 def _split_softmax(node: fx.Node) -> None:
     new = Editor(node)
     x = new.cast(node.all_input_nodes[0], torch.float32)
-    shifted = new(aten.sub.Tensor, x, new(aten.amax.default, x, [-1], True))
+    peak = new(aten.amax.default, x, [-1], True)
+    shifted = new(aten.sub.Tensor, x, peak)
     weights = new(aten.exp.default, shifted)
     scale = new(aten.reciprocal.default, new(aten.sum.dim_IntList, weights, [-1], True))
     result = new(aten.mul.Tensor, weights, scale)
+    if node.target is aten._safe_softmax.default:
+        is_blind = new(aten.eq.Scalar, peak, -math.inf)
+        mark_recomputed(result, is_blind)
+        result = new(aten.masked_fill.Scalar, result, is_blind, 0)
     rounded = new.cast(result, fake_of(node).dtype)
     mark_recomputed(x, shifted, weights, result, rounded, new.replace_with(rounded))
 
@@ -158,7 +164,7 @@ def _takes_scores(node: fx.Node, size: int) -> bool:
     """Whether it is a product that gives much less than the `size` elements that it reads."""
     if node.target not in _PRODUCTS or 2 * _elements(node) > size:
         return False
-    return min(map(hint_of, fake_of(node).shape[-2:])) <= _LONGEST_DEPTH
+    return min(map(hint_of, fake_of(node).shape[-2:])) <= LONGEST_DEPTH
 
 
 def _recompute_terms(scores: set[fx.Node], of_one_batch: int) -> None:

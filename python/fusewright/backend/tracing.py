@@ -26,6 +26,7 @@ from .partition import partition
 from .parts import FactFinder, PartCompiler
 from .redundancy import remove_redundant_copies
 from .warm_start import CachedTrace, Part
+from .written_out import write_out_flex_attention
 
 
 def devices_of(gm: fx.GraphModule, least_rank: int = 0) -> list[torch.device]:
@@ -107,6 +108,7 @@ def _trace(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    simplify_attention(gm)
+    simplify_attention(gm, may_chain=options.matmul != "aten")
+    write_out_flex_attention(gm, may_chain=options.matmul != "aten")
     with tracing_repaired():
         return backend(gm, example_inputs)

@@ -19,7 +19,17 @@ def _wide_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return a.float() @ b.float()
 
 
+def _gradients_of_wide_product(context: Any, grad: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    a, b = context.saved_tensors
+    rounded = grad.to(a.dtype)
+    return rounded @ b.mT, a.mT @ rounded
+
+
 _wide_product.register_fake(lambda a, b: (a @ b).float())
+_wide_product.register_autograd(
+    _gradients_of_wide_product,
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+)
 WIDE_PRODUCT = torch.ops.fusewright.wide_product.default
 
 

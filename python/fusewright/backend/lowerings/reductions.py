@@ -126,9 +126,11 @@ def softmax(op: Op, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
 
 @lowering(aten._safe_softmax.default)
 def safe_softmax(op: Op, x: Tensor, axis: int, dtype: Any = None) -> Tensor:
-    x = _row(op, x)
-    is_masked = fw.eq(fw.max(widen(x), [axis], True), float("-inf"))
-    return fw.where(is_masked, 0, fw.softmax(x, axis))
+    x = widen(_row(op, x))
+    peak = fw.max(x, [axis], True)  # a chain has room for only one
+    weights = fw.exp(x - peak)
+    result = weights * fw.reciprocal(fw.sum(weights, [axis], True))
+    return fw.where(fw.eq(peak, float("-inf")), 0, result)
 
 
 @lowering(aten._log_softmax.default)
