@@ -284,12 +284,15 @@ FW_HELPER(GridSync, R"(
 // The blocks' steps add up to 2^31, so the last to arrive flips the top bit and leaves the other
 // bits zero for the next barrier. It releases this block's writes, and acquires the others'.
 __device__ inline unsigned gridArrive(unsigned* arrivals) {
-  __syncthreads();
+  // The bit cannot flip before this block arrives. Reading it now saves a trip to memory later.
+  const bool is_first = (threadIdx.x | threadIdx.y | threadIdx.z) == 0;
   unsigned before = 0;
-  if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) {
+  if (is_first) asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(before) : "l"(arrivals) : "memory");
+  __syncthreads();
+  if (is_first) {
     const unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
     const unsigned step = (blockIdx.x | blockIdx.y | blockIdx.z) == 0 ? 0x80000000u - others : 1;
-    asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(arrivals), "r"(step) : "memory");
+    asm volatile("red.release.gpu.add.u32 [%0], %1;" :: "l"(arrivals), "r"(step) : "memory");
   }
   return before;
 }

@@ -28,9 +28,16 @@ class RecurrenceEmitter {
   void emit() {
     if (schedule_.is_cluster) fusion_.setCluster(ParallelType::BIDx);
     for (size_t i = 0; i < step_.parts.states.size(); ++i) states_.push_back(emitState(i));
-    for (const StepWork::Reduction& reduction : work_.reductions)
+    // What needs no total is computed while the blocks wait for each other.
+    emitElements(/*with_totals=*/false);
+    for (const StepWork::Reduction& reduction : work_.reductions) {
+      if (schedule_.prefetches && std::ranges::any_of(reduction.loads, readsState)) stageStates();
       totals_.push_back(emitReduction(reduction));
-    const std::vector<TensorView*> results = emitElements();
+    }
+    emitElements(/*with_totals=*/true);
+    std::vector<TensorView*> results;
+    for (const Stage::Store& store : work_.elements.stores)
+      results.push_back(elements_.at(store.value).tensor);
     for (size_t i = 0; i < step_.loop.stacks; ++i) {
       std::vector<Expr> strides = work_.elements.stores[states_.size() + i].strides;
       const Tensor& all = step_.loop.results[i];
@@ -54,6 +61,7 @@ class RecurrenceEmitter {
 
  private:
   using NodeId = Stage::NodeId;
+  using Values = std::unordered_map<NodeId, Operand>;
 
   // An input, so that one kernel serves every length, and the strides that follow from it.
   Expr addNumber(int64_t value) {
@@ -132,69 +140,92 @@ class RecurrenceEmitter {
     return tensor->setLabel(node.source->label());
   }
 
-  // Adds the nodes up to `last` that `values` lacks. All but the loads are folded.
-  void emitNodes(const Stage& stage, NodeId last, const std::vector<Expr>& sizes,
-                 const std::vector<Expr>& at, const std::function<Operand(NodeId)>& load,
-                 std::vector<Operand>& values) {
-    for (NodeId id = values.size(); id <= last; ++id) {
-      const Stage::Node& node = stage.nodes[id];
-      if (node.kind == Stage::Node::Kind::Load) {
-        values.push_back(load(id));
-      } else if (node.kind == Stage::Node::Kind::Scalar) {
-        values.push_back({.scalar = renameScalar(node.scalar, at)});
-      } else {
-        std::vector<Operand> operands;
-        for (const NodeId operand : node.operands) operands.push_back(values[operand]);
-        for (size_t i = 0; i < node.guards.size(); ++i)
-          operands[i].map.valid = rename(node.guards[i], at);
-        values.push_back(whole(writer_.defineNode(node, std::move(operands), sizes)->fold()));
-      }
-    }
+  // For a node that is no load. It is folded.
+  Operand emitNode(const Stage::Node& node, const std::vector<Expr>& sizes,
+                   const std::vector<Expr>& at, const Values& values) {
+    if (node.kind == Stage::Node::Kind::Scalar) return {.scalar = renameScalar(node.scalar, at)};
+    std::vector<Operand> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) operands.push_back(values.at(operand));
+    for (size_t i = 0; i < node.guards.size(); ++i)
+      operands[i].map.valid = rename(node.guards[i], at);
+    return whole(writer_.defineNode(node, std::move(operands), sizes)->fold());
   }
 
   // The coordinates of a reduction's terms, from those of its tile.
-  std::vector<Expr> termAt(const StepWork::Reduction& reduction, const Expr& row,
-                           const Expr& part) const {
+  std::vector<Expr> termAt(const StepWork::Reduction& reduction, const ReductionTile& tile) const {
     std::array<std::vector<Expr>, 2> extents;  // by is_sharded
     for (size_t axis = 0; axis < space_.size(); ++axis)
       extents[work_.is_sharded[axis]].push_back(space_[axis]);
-    const std::array positions = {rowMajorCoordinates(coordinate(1), extents[0]),
-                                  rowMajorCoordinates(row, extents[1])};
+    const std::array positions = {rowMajorCoordinates(placeInBatch(), extents[0]),
+                                  rowMajorCoordinates(rowOf(tile), extents[1])};
     std::array<size_t, 2> taken{};
     std::vector<Expr> at;
     for (const bool is_sharded : work_.is_sharded)
       at.push_back(positions[is_sharded][taken[is_sharded]++]);
-    if (reduction.parts > 1) at.push_back(part);
+    if (reduction.parts > 1) at.push_back(floorDiv(coordinate(2), schedule_.share));
     if (reduction.depth > 1) at.push_back(coordinate(3));
     return at;
+  }
+
+  Expr rowOf(const ReductionTile& tile) const {
+    const int64_t share = schedule_.share;
+    const Expr block =
+        schedule_.groups > 1 ? floorMod(coordinate(0), schedule_.blocksInGroup()) : coordinate(0);
+    return block * share + (tile.rows == share ? coordinate(2) : floorMod(coordinate(2), share));
+  }
+
+  Expr placeInBatch() const {
+    const Expr group =
+        schedule_.groups > 1 ? floorDiv(coordinate(0), schedule_.blocksInGroup()) : 0;
+    return group * schedule_.batchOfGroup(work_) + coordinate(1);
+  }
+
+  // A reduction's operand, in shared memory.
+  TensorView* staged(const StepWork::Reduction& reduction, NodeId id) {
+    TensorView*& tensor = staged_[&reduction.terms.nodes[id]];
+    if (tensor != nullptr) return tensor;
+    const ReductionTile tile(work_, reduction, schedule_);
+    const StepWork::Load& load = reduction.loads.at(id);
+    const int64_t share = schedule_.share;
+    Guard within;
+    if (load.by_row && schedule_.blocksInGroup() * share != work_.rows)
+      addTo(within, lessThan(rowOf(tile), work_.rows));
+    if (load.by_row && tile.rows != reduction.parts * share)
+      addTo(within, lessThan(coordinate(2), reduction.parts * share));
+    if (load.by_batch && schedule_.groups * tile.batch != work_.batch)
+      addTo(within, lessThan(placeInBatch(), work_.batch));
+    if (load.by_depth && tile.depth != reduction.depth)
+      addTo(within, lessThan(coordinate(3), reduction.depth));
+    const bool by_block = load.by_row || (load.by_batch && schedule_.groups > 1);
+    const std::vector<Expr> sizes = {by_block ? schedule_.blocks : 1,
+                                     load.by_batch ? tile.batch : 1, load.by_row ? tile.rows : 1,
+                                     load.by_depth ? tile.depth : 1};
+    const std::vector<Expr> at = termAt(reduction, tile);
+    return tensor = keepInShared(emitLoad(reduction.terms.nodes[id], load, sizes, at, within), load,
+                                 tile);
+  }
+
+  static bool readsState(const std::pair<const NodeId, StepWork::Load>& load) {
+    return load.second.source == StepWork::Source::State;
+  }
+
+  // One after another, each would wait for memory anew.
+  void stageStates() {
+    for (const StepWork::Reduction& reduction : work_.reductions) {
+      for (NodeId id = 0; id < reduction.terms.nodes.size(); ++id) {
+        const auto load = reduction.loads.find(id);
+        if (load != reduction.loads.end() && readsState(*load)) staged(reduction, id);
+      }
+    }
   }
 
   // Gives each of its results, in shared memory.
   std::vector<TensorView*> emitReduction(const StepWork::Reduction& reduction) {
     const ReductionTile tile(work_, reduction, schedule_);
-    const int64_t share = schedule_.share;
-    const Expr part = floorDiv(coordinate(2), share);
-    const Expr row = coordinate(0) * share +
-                     (tile.rows == share ? coordinate(2) : floorMod(coordinate(2), share));
-    const std::vector<Expr> at = termAt(reduction, row, part);
-    const auto stage = [&](NodeId id) {
-      const StepWork::Load& load = reduction.loads.at(id);
-      Guard within;
-      if (load.by_row && schedule_.blocks * share != work_.rows)
-        addTo(within, lessThan(row, work_.rows));
-      if (load.by_row && tile.rows != reduction.parts * share)
-        addTo(within, lessThan(coordinate(2), reduction.parts * share));
-      if (load.by_batch && tile.batch != work_.batch)
-        addTo(within, lessThan(coordinate(1), work_.batch));
-      if (load.by_depth && tile.depth != reduction.depth)
-        addTo(within, lessThan(coordinate(3), reduction.depth));
-      const std::vector<Expr> sizes = {load.by_row ? schedule_.blocks : 1,
-                                       load.by_batch ? tile.batch : 1, load.by_row ? tile.rows : 1,
-                                       load.by_depth ? tile.depth : 1};
-      return keepInShared(emitLoad(reduction.terms.nodes[id], load, sizes, at, within), load, tile);
-    };
+    const auto stage = [&](NodeId id) { return staged(reduction, id); };
     return schedule_.on_tensor_cores ? onTensorCores(reduction, tile, stage)
-                                     : byWarps(reduction, tile, at, stage);
+                                     : byWarps(reduction, tile, termAt(reduction, tile), stage);
   }
 
   TensorView* keepInShared(TensorView* tensor, const StepWork::Load& load,
@@ -203,7 +234,7 @@ class RecurrenceEmitter {
     // Eight rows then lie in different banks.
     if (schedule_.on_tensor_cores) tensor->padStorage(tile.depth, 8);
     if (load.source == StepWork::Source::Invariant && load.by_row)
-      tensor->setMemoryNote(str("1/", schedule_.blocks, " of a weight, for all steps"));
+      tensor->setMemoryNote(str("1/", schedule_.blocksInGroup(), " of a weight, for all steps"));
     if (load.source != StepWork::Source::State)
       tensor->circularBuffer(load.source == StepWork::Source::Sequence && schedule_.prefetches ? 2
                                                                                                : 1);
@@ -227,8 +258,11 @@ class RecurrenceEmitter {
       if (reduction.loads.at(id).by_depth) loops_.byWarps(tensor = set(tensor), tile);
       return readTile(tensor, AccessMap::identity(sizes.size()).coordinates);
     };
-    std::vector<Operand> values;
-    emitNodes(reduction.terms, reduction.terms.nodes.size() - 1, sizes, at, load, values);
+    Values values;
+    for (const Stage::Node& node : reduction.terms.nodes) {
+      const NodeId id = values.size();
+      values[id] = node.source != nullptr ? load(id) : emitNode(node, sizes, at, values);
+    }
     std::vector<Operand> operands;
     for (const Stage::Store& store : reduction.terms.stores)
       operands.push_back(values[store.value]);
@@ -270,7 +304,12 @@ class RecurrenceEmitter {
       Expr& position = positions[work_.is_sharded[axis]];
       position = position * space_[axis] + coordinate(axis);
     }
-    const Expr block = floorDiv(positions[1], schedule_.share);
+    Expr block = floorDiv(positions[1], schedule_.share);
+    if (schedule_.groups > 1) {
+      const int64_t batch = schedule_.batchOfGroup(work_);
+      block = block + floorDiv(positions[0], batch) * schedule_.blocksInGroup();
+      positions[0] = floorMod(positions[0], batch);
+    }
     const Expr row = total.part * schedule_.share + floorMod(positions[1], schedule_.share);
     TensorView* totals = totals_[total.reduction][total.component];
     if (!schedule_.on_tensor_cores)
@@ -282,30 +321,38 @@ class RecurrenceEmitter {
     return loops_.elements(sum(fill(sizes, partials, totals->dtype())->fold(), {-1}));
   }
 
-  // Gives the step's results, each in registers.
-  std::vector<TensorView*> emitElements() {
+  Operand loadElement(NodeId id) {
+    const Stage::Node& node = work_.elements.nodes[id];
+    if (const auto total = work_.totals.find(id); total != work_.totals.end())
+      return whole(fill(space_, whole(readTotal(total->second)), node.dtype)->fold());
+    const StepWork::Load& about = work_.loads.at(id);
+    TensorView* tensor =
+        emitLoad(node, about, space_, AccessMap::identity(space_.size()).coordinates, {});
+    if (about.source == StepWork::Source::State) return whole(tensor->fold());
+    if (about.source == StepWork::Source::Sequence) tensor->circularBuffer(2);
+    return whole(loops_.elements(tensor));
+  }
+
+  // The step's results, and what is used twice, are kept in registers.
+  void emitElements(bool with_totals) {
     const Stage& stage = work_.elements;
     const std::vector<Expr> at = AccessMap::identity(space_.size()).coordinates;
-    const auto load = [&](NodeId id) {
-      const Stage::Node& node = stage.nodes[id];
-      if (const auto total = work_.totals.find(id); total != work_.totals.end())
-        return whole(fill(space_, whole(readTotal(total->second)), node.dtype)->fold());
-      const StepWork::Load& about = work_.loads.at(id);
-      TensorView* tensor = emitLoad(node, about, space_, at, {});
-      if (about.source == StepWork::Source::State) return whole(tensor->fold());
-      if (about.source == StepWork::Source::Sequence) tensor->circularBuffer(2);
-      return whole(loops_.elements(tensor));
-    };
-    std::vector<Operand> values;
+    const auto isKnown = [&](NodeId id) { return elements_.contains(id); };
     for (NodeId id = 0; id < stage.nodes.size(); ++id) {
-      emitNodes(stage, id, space_, at, load, values);
-      if (std::ranges::count(stage.stores, id, &Stage::Store::value) > 0)
-        values[id] = whole(loops_.elements(
-            defineMove(&fusion_, "set", space_, {values[id]}, stage.nodes[id].dtype)));
+      const Stage::Node& node = stage.nodes[id];
+      if (isKnown(id) || (work_.totals.contains(id) && !with_totals) ||
+          !std::ranges::all_of(node.operands, isKnown))
+        continue;
+      Operand value =
+          node.source != nullptr ? loadElement(id) : emitNode(node, space_, at, elements_);
+      const auto reads = [&](const Stage::Node& each) {
+        return std::ranges::count(each.operands, id) > 0;
+      };
+      if (std::ranges::count(stage.stores, id, &Stage::Store::value) > 0 ||
+          (node.kind == Stage::Node::Kind::Apply && std::ranges::count_if(stage.nodes, reads) > 1))
+        value = whole(loops_.elements(defineMove(&fusion_, "set", space_, {value}, node.dtype)));
+      elements_[id] = std::move(value);
     }
-    std::vector<TensorView*> results;
-    for (const Stage::Store& store : stage.stores) results.push_back(values[store.value].tensor);
-    return results;
   }
 
   KernelWriter& writer_;
@@ -317,7 +364,9 @@ class RecurrenceEmitter {
   Fusion& fusion_;
   RecurrenceBuilder builder_;
   std::vector<TensorView*> states_;
+  Values elements_;
   std::vector<std::vector<TensorView*>> totals_;  // by reduction and component
+  std::unordered_map<const Stage::Node*, TensorView*> staged_;
   Substitution numbers_;
 };
 

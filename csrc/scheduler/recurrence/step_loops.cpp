@@ -23,7 +23,7 @@ IterDomain* loopAt(TensorView* tensor, int64_t position) {
 
 ReductionTile::ReductionTile(const StepWork& work, const StepWork::Reduction& reduction,
                              const PersistentSchedule& schedule)
-    : batch(work.batch),
+    : batch(schedule.batchOfGroup(work)),
       rows(reduction.parts * schedule.share),
       depth(reduction.depth),
       vector(kMaxVectorBytes) {
@@ -52,7 +52,10 @@ TensorView* PersistentLoops::elements(TensorView* tensor, int64_t first) const {
     IterDomain*& run = work_.is_sharded[axis] ? blocks : rest;
     run = loops.merge(run, axes[first + axis]);
   }
+  IterDomain* groups = schedule_.groups > 1 ? std::exchange(rest, nullptr) : nullptr;
+  if (groups != nullptr) rest = loops.peel(groups, schedule_.batchOfGroup(work_));
   rest = loops.merge(rest, loops.peel(blocks, schedule_.share));
+  blocks = loops.merge(groups, blocks);
   IterDomain* x = loops.peel(rest, kWarpSize);
   IterDomain* y = loops.peel(rest, schedule_.warps_y);
   IterDomain* z = loops.peel(rest, schedule_.warps_z);

@@ -4,6 +4,7 @@
 // vary. Its totals lack the last. On tensor cores the sums have [block, warp, row, batch, depth].
 #pragma once
 
+#include "base/arithmetic.h"
 #include "scheduler/recurrence/step_work.h"
 
 namespace fusewright {
@@ -11,13 +12,19 @@ namespace fusewright {
 // How the blocks of one persistent kernel share out a recurrence.
 struct PersistentSchedule {
   int64_t blocks = 1;
-  int64_t share = 1;  // of the sharded axes, for each block
+  int64_t share = 1;   // of the sharded axes, for each block
+  int64_t groups = 1;  // of the blocks, each of which takes all rows for a part of the batch
   bool is_cluster = false;
   bool on_tensor_cores = false;
   bool prefetches = true;  // the next step of the sequences that reductions read
   // Warps go along y for a block's rows, or on tensor cores for the depth; along z for the batch.
   int64_t warps_y = 8;
   int64_t warps_z = 1;
+
+  int64_t blocksInGroup() const { return blocks / groups; }
+  int64_t batchOfGroup(const StepWork& work) const {
+    return groups == 1 ? work.batch : ceilPowerOfTwo(ceilDiv(work.batch, groups));
+  }
 };
 
 // The extents of a block's share of a reduction, with what tensor cores need of padding.

@@ -35,7 +35,7 @@ bool suitsTensorCores(const StepWork::Reduction& reduction) {
 
 // Of one step, as far as the schedules differ.
 double cyclesOf(const StepWork& work, const PersistentSchedule& schedule, const Rates& rates) {
-  double cycles = static_cast<double>(schedule.share * work.batch) / rates.elements_in_cycle;
+  double cycles = real(schedule.share * schedule.batchOfGroup(work)) / rates.elements_in_cycle;
   if (schedule.blocks > 1 && work.exchanges())
     cycles += schedule.is_cluster ? rates.cluster_barrier_cycles : rates.grid_barrier_cycles;
   for (const StepWork::Reduction& reduction : work.reductions) {
@@ -49,8 +49,10 @@ double cyclesOf(const StepWork& work, const PersistentSchedule& schedule, const 
 }
 
 std::optional<PersistentSchedule> scheduleFor(const StepWork& work, const Target& target,
-                                              int64_t most_blocks, bool on_tensor_cores) {
-  PersistentSchedule schedule{.share = ceilDiv(work.rows, most_blocks),
+                                              int64_t most_blocks, bool on_tensor_cores,
+                                              int64_t groups) {
+  PersistentSchedule schedule{.share = ceilDiv(work.rows, most_blocks / groups),
+                              .groups = groups,
                               .on_tensor_cores = on_tensor_cores};
   if (on_tensor_cores) {
     schedule.share = roundUp(schedule.share,
@@ -68,7 +70,7 @@ std::optional<PersistentSchedule> scheduleFor(const StepWork& work, const Target
     schedule.warps_y /= 2;
   }
 
-  schedule.blocks = ceilDiv(work.rows, schedule.share);
+  schedule.blocks = groups * ceilDiv(work.rows, schedule.share);
   schedule.is_cluster = target.hasClusters() && work.exchanges() && schedule.blocks > 1 &&
                         schedule.blocks <= kMaxClusterBlocks;
   const int64_t threads = kWarpSize * schedule.warps_y * schedule.warps_z;
@@ -78,7 +80,8 @@ std::optional<PersistentSchedule> scheduleFor(const StepWork& work, const Target
         const ReductionTile tile(work, reduction, schedule);
         return tile.rows * tile.batch > kMostTotalsInThread * kWarpSize;
       });
-  if (has_too_many_totals || schedule.share * work.batch > kMostElementsInThread * threads)
+  if (has_too_many_totals ||
+      schedule.share * schedule.batchOfGroup(work) > kMostElementsInThread * threads)
     return std::nullopt;
   return schedule;
 }
@@ -108,8 +111,8 @@ std::string detailsOf(const StepWork& work, const PersistentSchedule& schedule) 
       const TensorView* weight =
           step.parts.reads[load->second.input - step.parts.states.size()].source;
       text += str("  keeps in shared memory ",
-                  load->second.by_row ? str("1/", schedule.blocks, " of ") : "", describe(weight),
-                  "\n");
+                  load->second.by_row ? str("1/", schedule.blocksInGroup(), " of ") : "",
+                  describe(weight), "\n");
     }
   }
   for (size_t i = 0; i < step.parts.states.size(); ++i) {
@@ -155,16 +158,20 @@ Candidates offerRecurrence(const Problem& problem) {
   const bool may_use_tensor_cores =
       !work.reductions.empty() && std::ranges::all_of(work.reductions, suitsTensorCores);
   Candidates candidates;
+  const auto add = [&](std::optional<PersistentSchedule> schedule) {
+    if (!schedule) return;
+    candidates.push_back(candidateFor(problem, *schedule));
+    schedule->prefetches = false;
+    candidates.push_back(candidateFor(problem, *schedule));
+  };
   for (const int64_t count : counts) {
-    for (const bool on_tensor_cores : {true, false}) {
-      if (on_tensor_cores && !may_use_tensor_cores) continue;
-      std::optional<PersistentSchedule> schedule =
-          scheduleFor(work, target, count, on_tensor_cores);
-      if (!schedule) continue;
-      candidates.push_back(candidateFor(problem, *schedule));
-      schedule->prefetches = false;
-      candidates.push_back(candidateFor(problem, *schedule));
-    }
+    if (may_use_tensor_cores) add(scheduleFor(work, target, count, true, 1));
+    add(scheduleFor(work, target, count, false, 1));
+  }
+  // Each group has a copy of the weights, and reads only its part of the state.
+  for (int64_t batch = kWarpMma.n; may_use_tensor_cores && batch < work.batch; batch *= 2) {
+    const int64_t groups = ceilDiv(work.batch, batch);
+    if (groups <= target.sm_count) add(scheduleFor(work, target, target.sm_count, true, groups));
   }
   sortByTime(candidates, target);
   return candidates;

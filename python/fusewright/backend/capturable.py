@@ -1,5 +1,7 @@
 """Whether a graph's work can be recorded as a CUDA graph, which replays only what the GPU did."""
 
+import operator
+
 import torch
 from torch import fx
 
@@ -10,6 +12,7 @@ from .symbols import depends_on_data
 aten = torch.ops.aten
 
 _KNOWN = ("aten", "prims", "fusewright")
+_SCANS = (torch.ops.higher_order.scan, torch.ops.higher_order.associative_scan)
 # These keep their seed on the host outside a recording and on the GPU within one, and the backward
 # reads it as it would have kept it.
 _SEEDED_BY_CAPTURE = (
@@ -33,6 +36,9 @@ def _is_capturable(node: fx.Node, device: torch.device) -> bool:
         return isinstance(fake, torch.Tensor | torch.SymInt | int | float)
     if node.op != "call_function":
         return True
+    if op in _SCANS:
+        body = operator.attrgetter(str(node.all_input_nodes[0].target))(node.graph.owning_module)
+        return not on_host and is_capturable(body.graph, device)
     # Control flow, collectives and custom operators may do anything on the host.
     if isinstance(op, torch._ops.OperatorBase) and getattr(op, "namespace", "") not in _KNOWN:
         return False

@@ -16,13 +16,17 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .floats import floats_to_tensors
 from .gradients import embedding_bag, scans_as_gradient_of_cumprod, upsample_nearest
+from .recurrent_layers import roll_recurrent_layer
 
 
 def repair_capture(gm: fx.GraphModule) -> None:
     modules = [each for each in gm.modules() if isinstance(each, fx.GraphModule)]
     for module in modules:
         edits = [
-            _inline_region(node) or _unfold_by_strides(node) or _open_bags(node)
+            _inline_region(node)
+            or _unfold_by_strides(node)
+            or _open_bags(node)
+            or roll_recurrent_layer(node)
             for node in list(module.graph.nodes)
         ]
         # PyTorch 2.16 inlines some regions itself, and leaves a submodule's code as it was.

@@ -44,6 +44,7 @@ def _scatter(op: Op, x: Tensor, source: Tensor, axis: int, start: Size, step: in
 @lowering(
     aten.clone.default,
     aten._to_copy.default,
+    aten.detach_copy.default,
     aten.lift_fresh_copy.default,
     torch.ops.prims.convert_element_type.default,
     torch.ops.prims.clone.default,
