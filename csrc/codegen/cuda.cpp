@@ -73,6 +73,7 @@ class KernelPrinter {
       // CUDA's own are unsigned, and would make the arithmetic around them so.
       if (kernel_.roles.empty() || isBlock(type)) declare(type, kir::launchIndex(type).name());
     }
+    if (kernel_.starts_early) writer_.line(R"(asm volatile("griddepcontrol.launch_dependents;");)");
     storage_.declareShared();
     kernel_.roles.empty() ? printBody(kernel_.body) : printRoles();
     for (const auto& [name, value] : indices_.inverses())
@@ -323,6 +324,10 @@ class KernelPrinter {
     writer_.prelude.use(Helper::ClusterSync);
     writer_.line(start.waits ? "clusterWait();  // until its blocks have all started"
                              : "clusterArrive();");
+  }
+
+  void printNode(kir::AwaitPredecessor /*wait*/, const kir::Stmt& /*stmt*/) {
+    writer_.line(R"(asm volatile("griddepcontrol.wait;" ::: "memory");)");
   }
 
   void printNode(const kir::Arrive& arrive, const kir::Stmt& /*stmt*/) {

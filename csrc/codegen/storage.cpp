@@ -38,7 +38,8 @@ Storage::Storage(const kir::Kernel& kernel, Writer& writer, IndexPrinter& indice
     } else if (buffer.memory == MemoryType::Shared) {
       forms_.push_back(Form::Shared);
     } else {
-      forms_.push_back(kernel.isReadOnly(id) ? Form::Input : Form::Global);
+      // The CUDA compiler would move a load of constant memory across AwaitPredecessor.
+      forms_.push_back(kernel.isReadOnly(id) && !kernel.starts_early ? Form::Input : Form::Global);
     }
   }
 }

@@ -19,6 +19,7 @@
 #include "device_lower/pass/cluster_start.h"
 #include "device_lower/pass/collectives.h"
 #include "device_lower/pass/early_arrival.h"
+#include "device_lower/pass/early_start.h"
 #include "device_lower/pass/handoffs.h"
 #include "device_lower/pass/index_type.h"
 #include "device_lower/pass/needless_barriers.h"
@@ -63,6 +64,7 @@ constexpr std::array kPasses = {
     Pass{"roles", assignRoles},
     Pass{"handoffs", insertHandoffs},
     Pass{"prefetch", prefetch},
+    Pass{"early_loads", loadSettledInputsFirst},
     Pass{"data_flow_barriers", insertBarriers},
     Pass{"inner_aliases", aliasInner},
     Pass{"outer_aliases", aliasOuter},
@@ -81,6 +83,7 @@ constexpr std::array kPasses = {
     Pass{"unswitch", unswitch},
     Pass{"tidy", tidy},
     Pass{"early_arrival", arriveEarly},
+    Pass{"predecessor_wait", awaitPredecessor},
     Pass{"index_type", chooseIndexType},
 };
 

@@ -22,6 +22,8 @@ struct LowerOptions {
   std::optional<Bindings> example = std::nullopt;
   // Called after each pass with its name. It may edit the kernel.
   std::function<void(std::string_view pass, kir::Kernel& kernel)> after_pass = nullptr;
+  // For a dependent launch: the inputs that no kernel which may still be running writes.
+  std::optional<std::vector<size_t>> settled_inputs = std::nullopt;
 };
 
 // Throws a ScheduleError for a schedule that would give a wrong value.

@@ -44,8 +44,8 @@ std::string bindingsCode(const Bindings& bindings, cpp::Expressions& expressions
 }
 
 std::string optionsCode(const CompileRequest& request, cpp::Expressions& expressions) {
-  const auto& [shared_allocator, automatic_promotion, fuse_always, target, example, after_pass] =
-      request.options;
+  const auto& [shared_allocator, automatic_promotion, fuse_always, target, example, after_pass,
+               settled] = request.options;
   cpp::Fields fields;
   switch (shared_allocator) {
     case SharedAllocator::Packed: fields.add("shared_allocator", "SharedAllocator::Packed"); break;
@@ -54,6 +54,7 @@ std::string optionsCode(const CompileRequest& request, cpp::Expressions& express
   fields.add("automatic_promotion", cpp::code(automatic_promotion))
       .add("fuse_always", cpp::code(fuse_always))
       .addIf(target != Target{}, "target", targetCode(target));
+  if (settled) fields.add("settled_inputs", str("std::vector<size_t>{", join(*settled), "}"));
   if (example && request.arguments == nullptr) {
     fields.add("example", bindingsCode(*example, expressions));
   }

@@ -67,6 +67,7 @@ struct Buffer {
   // An iteration that a guard excludes has no element of its own here, so it must write nothing.
   bool is_tight = false;
   RoleSet roles = kMainRole;  // that write it; several each have their own registers
+  bool is_settled = false;    // an input that may be read before AwaitPredecessor
 
   Expr bytes() const { return elements * sizeOf(dtype); }
   int64_t iterationsAhead() const { return prefetch_distance < 0 ? stages - 1 : prefetch_distance; }
@@ -132,6 +133,8 @@ struct Kernel {
   std::shared_ptr<const Kernel> fallback;
   // Empty if all warps run all statements. Otherwise a block is one row of all their threads.
   std::vector<Role> roles;
+  // It may start before the kernel ahead of it has ended, and at once lets the next do the same.
+  bool starts_early = false;
 
   BufferId addBuffer(Buffer buffer) {
     buffers.push_back(std::move(buffer));

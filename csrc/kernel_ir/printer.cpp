@@ -150,6 +150,7 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
     return str("await all but ", wait->in_flight, " groups of copies");
   if (const auto* start = stmt.as<ClusterStart>())
     return start->waits ? "wait for the cluster to start" : "tell the cluster of the start";
+  if (stmt.as<AwaitPredecessor>() != nullptr) return "wait for the kernel before to end";
   constexpr std::array kScopes = {"", "cluster ", "grid "};
   if (const auto* arrive = stmt.as<Arrive>())
     return str("arrive at the ", kScopes.at(static_cast<size_t>(arrive->scope)), "barrier");

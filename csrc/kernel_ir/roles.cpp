@@ -11,7 +11,7 @@ RoleSet rolesOf(const Kernel& kernel, const Stmt& stmt) {
   if (const auto* uniform = stmt.as<UniformIndex>())
     return kernel.buffers[uniform->source.buffer].roles;
   if (stmt.as<For>() != nullptr || stmt.as<If>() != nullptr) return 0;
-  if (kernel.roles.empty()) return kMainRole;
+  if (kernel.roles.empty() || stmt.as<AwaitPredecessor>() != nullptr) return kernel.allRoles();
   RoleSet roles = 0;
   bool writes = false;
   for (const Effect& effect : effectsOf(stmt)) {

@@ -257,7 +257,8 @@ bool needsAllThreads(const Stmt& stmt) {
   if (const auto* branch = stmt.as<If>())
     return std::ranges::any_of(branch->body, needsAllThreads) ||
            std::ranges::any_of(branch->otherwise, needsAllThreads);
-  return stmt.as<Assign>() == nullptr && stmt.as<Allocate>() == nullptr;
+  return stmt.as<Assign>() == nullptr && stmt.as<Allocate>() == nullptr &&
+         stmt.as<AwaitPredecessor>() == nullptr;
 }
 
 bool waitsForOtherBlocks(const Stmt& stmt) {

@@ -158,6 +158,9 @@ struct BulkCopy {
   std::array<Expr, 3> at;
   std::optional<Access> signal;
   bool has_proxy_fence = false;  // ahead of it; see pass/proxy_fences.h
+  // In the first iterations of the one loop around it, this symbol is the iteration's number, and
+  // the copy fills a slot that nothing has used.
+  std::optional<Expr> turn = std::nullopt;
 };
 
 // With `arrivals`, one thread sets up each mbarrier in the buffer to expect so many, and all make a
@@ -185,6 +188,10 @@ struct ClusterStart {
   bool waits = false;
 };
 
+// The thread waits until the kernel before this one has ended. Until then it may write no global
+// memory, and read only settled inputs.
+struct AwaitPredecessor {};
+
 enum class SyncScope : uint8_t { Block, Cluster, Grid };
 enum class SyncCause : uint8_t {
   DataFlow,   // threads exchange values through one buffer
@@ -211,7 +218,7 @@ struct Arrive {
 
 struct Stmt {
   std::variant<For, If, Allocate, Assign, Shuffle, Collective, AwaitCopies, ClusterStart, Mma,
-               MmaSync, BulkCopy, Mbarrier, Sync, Arrive, UniformIndex>
+               MmaSync, BulkCopy, Mbarrier, Sync, Arrive, UniformIndex, AwaitPredecessor>
       node;
   // The place in program order that lifetimes refer to. A loop's end has one of its own. Passes
   // after memory planning keep both, so copies of a statement share them.

@@ -65,6 +65,8 @@ struct ExecutionPlan {
     std::shared_ptr<const Loop> loop;             // likewise
     std::vector<Whole> begins = {};               // those of which it writes the first part
     std::vector<std::optional<Part>> parts = {};  // by output, unless none is one
+    // Its kernel starts while that of the step before ends.
+    bool overlaps_previous = false;
 
     const Part* partOf(size_t output) const {
       return output < parts.size() && parts[output] ? &*parts[output] : nullptr;

@@ -58,6 +58,7 @@ struct Driver {
   FW_IMPORT(cuOccupancyMaxPotentialClusterSize);
   FW_IMPORT(cuTensorMapEncodeTiled);
   FW_IMPORT(cuLaunchKernel);
+  FW_IMPORT(cuLaunchKernelEx);
   FW_IMPORT(cuLaunchCooperativeKernel);
 };
 

@@ -68,7 +68,7 @@ Launcher::Parameter Launcher::bind(const CudaParameter& parameter, const Binding
 }
 
 void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* const> outputs,
-                      const RunOptions& options) const {
+                      const RunOptions& options, bool is_dependent) const {
   using enum Parameter::Source;
   const Queue queue{gpu_, options.stream};
   absl::InlinedVector<Tensor, 4> scratch;
@@ -113,17 +113,32 @@ void Launcher::launch(std::span<const Argument* const> inputs, std::span<void* c
         break;
     }
   }
-  start(pointers.data(), queue.stream);
+  start(pointers.data(), queue.stream, is_dependent && fault_word == 0);
   retainForLaunch(queue, module_);
   if (deferred_fault_word_ && options.defer_faults) retainForLaunch(queue, deferred_fault_word_);
   if (fault_word != 0) throwIfFaulted(fault_word, queue.stream);
 }
 
-void Launcher::start(void** parameters, CUstream stream) const {
+void Launcher::start(void** parameters, CUstream stream, bool is_dependent) const {
   const auto& [x, y, z, block_x, block_y, block_z] = config_.dims.values;
   if (cooperative_) {
     FW_CUDA(cuLaunchCooperativeKernel, function_, x, y, z, block_x, block_y, block_z,
             config_.shared_bytes, stream, parameters);
+  } else if (is_dependent) {
+    CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const auto word = [](int64_t value) { return static_cast<unsigned>(value); };
+    const CUlaunchConfig config{word(x),
+                                word(y),
+                                word(z),
+                                word(block_x),
+                                word(block_y),
+                                word(block_z),
+                                word(config_.shared_bytes),
+                                stream,
+                                &overlap,
+                                1};
+    FW_CUDA(cuLaunchKernelEx, &config, function_, parameters, nullptr);
   } else {
     FW_CUDA(cuLaunchKernel, function_, x, y, z, block_x, block_y, block_z, config_.shared_bytes,
             stream, parameters, nullptr);

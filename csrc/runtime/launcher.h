@@ -20,9 +20,10 @@ class Launcher {
   Launcher(const kir::Kernel& kernel, const CudaSource& source, const Module& module,
            const Gpu& gpu, const Bindings& bindings, const kir::LaunchConfig& config);
 
-  // The GPU is current. It waits only for a kernel whose faults are not deferred.
+  // The GPU is current. It waits only for a kernel whose faults are not deferred. A dependent
+  // launch may start before the stream's last kernel has ended.
   void launch(std::span<const Argument* const> inputs, std::span<void* const> outputs,
-              const RunOptions& options) const;
+              const RunOptions& options, bool is_dependent = false) const;
 
  private:
   struct Parameter {
@@ -44,7 +45,7 @@ class Launcher {
   };
 
   Parameter bind(const CudaParameter& parameter, const Bindings& bindings) const;
-  void start(void** parameters, CUstream stream) const;
+  void start(void** parameters, CUstream stream, bool is_dependent) const;
   void throwIfFaulted(CUdeviceptr word, CUstream stream) const;
 
   const kir::Kernel& kernel_;

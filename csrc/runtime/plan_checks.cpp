@@ -45,6 +45,23 @@ void checkArena(const ExecutionPlan& plan, const std::vector<const Tensor*>& lay
   }
 }
 
+void checkSettled(const ExecutionPlan& plan, size_t argument_count) {
+  std::vector<bool> is_written(argument_count);
+  is_written.resize(plan.slot_count, true);
+  for (const ExecutionPlan::Step& step : plan.steps) {
+    FW_ASSERT(!step.overlaps_previous || (&step != plan.steps.data() && (&step - 1)->kernel &&
+                                          step.kernel && step.kernel->starts_early),
+              "a step overlaps what it cannot wait for");
+    if (!step.kernel) continue;
+    for (const kir::Buffer& buffer : step.kernel->buffers) {
+      if (!buffer.input) continue;
+      const size_t slot = std::get<ExecutionPlan::Slot>(step.inputs[*buffer.input]).index;
+      FW_ASSERT(!buffer.is_settled || !is_written[slot], "slot ", slot, " is read too early");
+      if (buffer.output) is_written[slot] = true;
+    }
+  }
+}
+
 void checkViews(const ExecutionPlan::Step& step, const BoundLibraryCall& call,
                 const std::vector<const Tensor*>& layouts) {
   std::vector<const Tensor*> tensors;

@@ -88,6 +88,7 @@ PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const
   auto next_source = sources.begin();
   for (size_t i = 0; i < steps_.size(); ++i) {
     if (!plan_.steps[i].kernel) continue;
+
     if (first_alike[i] != i) {
       steps_[i].launcher = steps_[first_alike[i]].launcher;
       continue;
@@ -144,6 +145,7 @@ void PreparedPlan::checkMemory(const Arguments& arguments) const {
     if (step.external && step.external->call) checkViews(step, *step.external->call, layouts);
   }
   checkArena(plan_, layouts);
+  checkSettled(plan_, arguments.size());
 }
 
 void PreparedPlan::findUnreadArguments(size_t argument_count) {
@@ -197,7 +199,8 @@ void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& option
     slots.fill(planned.outputs[k], std::move(output));
   }
   if (launcher) {
-    launcher->launch({inputs.data(), inputs.size()}, {outputs.data(), outputs.size()}, options);
+    launcher->launch({inputs.data(), inputs.size()}, {outputs.data(), outputs.size()}, options,
+                     planned.overlaps_previous);
     return;
   }
   const std::vector<Tensor> results = simulate(kernel, slots.inputsOf(planned));

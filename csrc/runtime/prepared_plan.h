@@ -30,6 +30,7 @@ class PreparedPlan {
     std::vector<Tensor> layouts;    // of the outputs, without data
     kir::LaunchConfig config;
     std::shared_ptr<const Launcher> launcher;
+
     // Of a loop.
     std::unique_ptr<const PreparedPlan> start;
     std::vector<PreparedPlan> bodies;

@@ -18,6 +18,27 @@ Bindings exampleFor(const KernelWriter& writer) {
   return bindArguments(writer.fusion.signature(), arguments);
 }
 
+std::optional<std::vector<size_t>> settledInputs(const KernelWriter& writer,
+                                                 const IsSettled& is_settled) {
+  if (!is_settled) return std::nullopt;
+  std::vector<size_t> settled;
+  for (size_t i = 0; i < writer.inputs.size(); ++i) {
+    if (writer.inputs[i].tensor != nullptr && is_settled(writer.inputs[i].tensor))
+      settled.push_back(i);
+  }
+  return settled;
+}
+
+std::optional<std::vector<size_t>> settledInputs(const kir::Kernel& kernel) {
+  if (!kernel.starts_early) return std::nullopt;
+  std::vector<size_t> settled;
+  for (const kir::Buffer& buffer : kernel.buffers) {
+    if (buffer.is_settled) settled.push_back(buffer.input.value_or(0));
+  }
+  std::ranges::sort(settled);
+  return settled;
+}
+
 double timeToBeat(const Problem& problem, const Choice& best, double margin) {
   constexpr double kTunedMargin = 0.9;
   // The estimate of a short streaming kernel is no more exact than this.
@@ -30,17 +51,19 @@ double timeToBeat(const Problem& problem, const Choice& best, double margin) {
 }  // namespace
 
 LoweredKernel KernelCache::lower(const BoundFusion& bound, const Candidate& candidate,
-                                 const Updates& updates) {
+                                 const Updates& updates, const IsSettled& is_settled) {
   KernelWriter writer(bound, updates);
   candidate.apply(writer);
   writer.labelCopies();
   LowerOptions options = options_;
   const Bindings& example = options.example.emplace(exampleFor(writer));
+  options.settled_inputs = settledInputs(writer, is_settled);
   if (kernels_.size() > kMostKeptKernels) kernels_.clear();
   auto& variants = kernels_[FusionKey(writer.fusion)];
   auto found =
       std::ranges::find_if(variants, [&](const std::shared_ptr<const kir::Kernel>& kernel) {
-        return sameAnswers(kernel->assumptions, example) &&
+        return settledInputs(*kernel) == options.settled_inputs &&
+               sameAnswers(kernel->assumptions, example) &&
                kir::indicesFitInt32(*kernel, example) == (kernel->index_type == DataType::Int32);
       });
   if (found == variants.end()) {

@@ -23,6 +23,8 @@ struct LoweredKernel {
   int64_t shared_bytes = 0;
 };
 
+using IsSettled = std::function<bool(const TensorView*)>;
+
 class KernelCache {
  public:
   explicit KernelCache(LowerOptions options) : options_(std::move(options)) {}
@@ -35,9 +37,10 @@ class KernelCache {
   double timeOf(const BoundFusion& bound, const SharedGraph& graph);
   // Whatever their time, and whether they fit or not.
   Candidates allCandidates(const BoundFusion& bound, const SharedGraph& graph) const;
-  // A ScheduleError means that `updates` cannot be made in place.
+  // A ScheduleError means that `updates` cannot be made in place. With `is_settled` it starts
+  // early.
   LoweredKernel lower(const BoundFusion& bound, const Candidate& candidate,
-                      const Updates& updates = {});
+                      const Updates& updates = {}, const IsSettled& is_settled = nullptr);
 
  private:
   LowerOptions options_;

@@ -5,6 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "scheduler/early_starts.h"
 #include "scheduler/stage/builder.h"
 
 namespace fusewright {
@@ -47,6 +48,7 @@ class PlanWriter {
         fusion_(bound.fusion()),
         cache_(cache),
         partition_(std::move(partition)),
+        early_starts_(bound, cache.target()),
         range_(range),
         pick_(pick) {
     for (const Fusion::Input& input : fusion_.inputs()) {
@@ -208,6 +210,12 @@ class PlanWriter {
     }
   }
 
+  // Nothing is known of what runs before the plan or in a library, so those must end first.
+  bool followsKernel() const {
+    return !plan_.steps.empty() && plan_.steps.back().kernel &&
+           !plan_.steps.back().kernel->isCooperative();
+  }
+
   // An input may be overwritten by its last reader, if that reads each element where it writes it.
   LoweredKernel lowerInPlaceIfSafe(const PlannedKernel& planned, const Candidate& candidate) {
     const KernelGraph& graph = *candidate.graph;
@@ -233,13 +241,16 @@ class PlanWriter {
           std::ranges::count_if(stage.nodes, is_same_element) == std::ranges::count(sources, input))
         in_place[store.tensor] = input;
     }
-    if (in_place.empty()) return cache_.lower(bound_, candidate);
+
+    const bool is_last = &planned == &partition_.kernels.back() && !candidate.rest;
+    const IsSettled is_settled = early_starts_.decide(candidate, followsKernel(), is_last);
+    if (in_place.empty()) return cache_.lower(bound_, candidate, {}, is_settled);
     try {
-      LoweredKernel lowered = cache_.lower(bound_, candidate, in_place);
+      LoweredKernel lowered = cache_.lower(bound_, candidate, in_place, is_settled);
       for (const auto& [output, input] : in_place) updates_.erase(output);
       return lowered;
     } catch (const ScheduleError&) {
-      return cache_.lower(bound_, candidate);
+      return cache_.lower(bound_, candidate, {}, is_settled);
     }
   }
 
@@ -295,7 +306,11 @@ class PlanWriter {
 
   void addStep(const std::string& why_apart, const LoweredKernel& lowered) {
     const KernelGraph& graph = *lowered.candidate.graph;
+    const char* why_early = lowered.kernel->starts_early && followsKernel()
+                                ? early_starts_.reasonToOverlap(lowered.candidate)
+                                : nullptr;
     ExecutionPlan::Step& step = newStep({lowered.kernel, lowered.candidate.name}, lowered.inputs);
+    step.overlaps_previous = why_early != nullptr;
     for (const TensorView* result : graph.results()) {
       // A scatter into a tensor of the plan's own keeps that tensor's slot, and so its memory.
       const TensorView* owner = overwrittenBy(result) != nullptr ? memoryOwnerOf(result) : nullptr;
@@ -311,6 +326,8 @@ class PlanWriter {
                 lowered.shared_bytes, " shared bytes, about ",
                 microseconds(estimateTime(lowered.candidate.work, cache_.target())), "\n");
     if (plan_.steps.size() > 1) text += str("  cut: ", why_apart, "\n");
+    if (why_early != nullptr)
+      text += str("  starts while the kernel before it ends: ", why_early, "\n");
     text += lowered.candidate.details + explainValues(lowered.candidate);
     for (const TensorView* result : graph.results()) {
       const auto reason = partition_.why_stored.find(result);
@@ -324,6 +341,7 @@ class PlanWriter {
   const Fusion& fusion_;
   KernelCache& cache_;
   Partition partition_;
+  EarlyStarts early_starts_;
   RangePlan& range_;
   const PickCandidate& pick_;
   ExecutionPlan plan_;

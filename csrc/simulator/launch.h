@@ -36,6 +36,7 @@ struct Launch {
   // A read of global bytes that no one had written. It is a race if another block writes them
   // later, so the report waits for the launch to end.
   std::exception_ptr unwritten_read;
+  bool has_awaited_predecessor = false;
 
   std::vector<Tensor> outputs;
   std::vector<Placement> placements;  // by buffer

@@ -388,6 +388,7 @@ class Compiler {
 
   void compileStmt(const kir::AwaitCopies& wait) { emit(wait); }
   void compileStmt(const kir::ClusterStart& start) { emit(start); }
+  void compileStmt(kir::AwaitPredecessor /*wait*/) { emit(PredecessorWait{mask_.slot}); }
 
   void compileStmt(const kir::Allocate& allocate) {
     if (kernel_.buffers[allocate.buffer].memory != MemoryType::Local) return;

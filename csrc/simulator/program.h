@@ -97,6 +97,10 @@ struct IssueProduct {
   kir::BufferId total;
 };
 
+struct PredecessorWait {
+  Slot mask;
+};
+
 // Makes a register buffer unwritten again.
 struct Forget {
   kir::BufferId buffer;
@@ -118,9 +122,10 @@ struct LoopEnd {
   size_t length;
 };
 
-using Step = std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forget, Branch,
-                          LoopStart, LoopEnd, kir::AwaitCopies, kir::ClusterStart, MbarrierStep,
-                          IssueProduct, const kir::MmaSync*, ProxyFence, TakeUniform>;
+using Step =
+    std::variant<Compute, Transfer, CheckIndex, Exchange, Barrier, Forget, Branch, LoopStart,
+                 LoopEnd, kir::AwaitCopies, kir::ClusterStart, MbarrierStep, IssueProduct,
+                 const kir::MmaSync*, ProxyFence, TakeUniform, PredecessorWait>;
 
 struct Program {
   std::vector<Step> steps;

@@ -35,6 +35,7 @@ class Block {
     arena_ = (main_role != nullptr ? main_role : this)->on_chip_.data();
     first_thread_ = id * launch_.config.threads() + static_cast<int64_t>(role_.first_thread);
     knows_cluster_runs_ = has_arrived_ = is_group_open_ = is_between_halves_ = false;
+    is_early_.assign(launch_.kernel.starts_early ? threads_ : 0, true);
     unfinished_total_.reset();
     next_step_ = role_.begin;
     setLaunchIndices(kBlockTypes, id, 0);
@@ -149,6 +150,8 @@ class Block {
                            str(launch_.describe(*site.stmt), " uses ", buffer.name,
                                " before its products have been awaited"));
     }
+    if (buffer.memory == MemoryType::Global && (site.writes || !buffer.is_settled))
+      checkHasWaited(site, mask);
     const size_t number = launch_.placements[site.buffer].memory;
     Memory& memory = buffer.memory == MemoryType::Global   ? launch_.global[number]
                      : buffer.memory == MemoryType::Shared ? *owner.arena_
@@ -168,6 +171,24 @@ class Block {
       storeRow(row(step.value), threads_, buffer.dtype, addresses_.data());
     } else {
       loadRow(cells(step.value), threads_, buffer.dtype, addresses_.data());
+    }
+  }
+
+  void checkHasWaited(const Site& site, Row mask) const {
+    for (size_t thread = 0; thread < is_early_.size(); ++thread) {
+      if (mask[thread] == 0 || !is_early_[thread]) continue;
+      throw SimulatorError(SimulatorError::Kind::EarlyAccess,
+                           str("in ", launch_.describe(*site.stmt), ", ", describeThread(thread),
+                               " uses ", describe(launch_.kernel.buffers[site.buffer]),
+                               " before it has waited for the kernel before this one"));
+    }
+  }
+
+  void run(const PredecessorWait& step) {
+    for (size_t thread = 0; thread < is_early_.size(); ++thread) {
+      if (row(step.mask)[thread] == 0) continue;
+      is_early_[thread] = false;
+      launch_.has_awaited_predecessor = true;
     }
   }
 
@@ -301,6 +322,7 @@ class Block {
   bool has_arrived_ = false;  // at the cluster's start, and has yet to wait
   bool knows_cluster_runs_ = false;
   bool is_group_open_ = false;  // of products
+  std::vector<bool> is_early_;  // by thread: it has yet to wait for the kernel before
   std::optional<kir::BufferId> unfinished_total_;
 };
 
@@ -409,6 +431,9 @@ std::vector<Tensor> simulate(const kir::Kernel& kernel, const Arguments& argumen
     if (is_race || !launch.unwritten_read) throw;
   }
   if (launch.unwritten_read) std::rethrow_exception(launch.unwritten_read);
+  if (kernel.starts_early && !launch.has_awaited_predecessor)
+    throw SimulatorError(SimulatorError::Kind::EarlyAccess,
+                         "no thread waits for the kernel before, so the next might overtake that");
   sim::checkOutputsWritten(launch);
   return std::move(launch.outputs);
 }

@@ -278,6 +278,8 @@ MOCK(cuTensorMapEncodeTiled, (CUtensorMap*, CUtensorMapDataType, cuuint32_t, voi
      const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill))
 MOCK(cuLaunchKernel, (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth, unsigned, CUstream stream, void**, void**),
      return launch(function, stream, int64_t{x} * y * z, int64_t{width} * height * depth, false))
+MOCK(cuLaunchKernelEx, (const CUlaunchConfig* config, CUfunction function, void**, void**),
+     return launch(function, config->hStream, int64_t{config->gridDimX} * config->gridDimY * config->gridDimZ, int64_t{config->blockDimX} * config->blockDimY * config->blockDimZ, false))
 MOCK(cuLaunchCooperativeKernel, (CUfunction function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth, unsigned, CUstream stream, void**),
      return launch(function, stream, int64_t{x} * y * z, int64_t{width} * height * depth, true))
 

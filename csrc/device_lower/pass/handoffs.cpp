@@ -52,7 +52,7 @@ class HandoffWriter {
 
   void run() {
     kir::Body unused;
-    rewrite(kernel_.body, nullptr, false, unused);
+    rewrite(kernel_.body, nullptr, unused);
     if (set_up_.empty()) return;
     set_up_.push_back({kir::Sync{.reason = "the mbarriers are set up before any role uses them",
                                  .roles = kernel_.allRoles()}});
@@ -184,6 +184,15 @@ class HandoffWriter {
     }
   }
 
+  static void noteTurn(kir::Body& body, kir::BufferId full, const Expr& turn) {
+    kir::forEachBody(body, [&](kir::Body& list) {
+      for (kir::Stmt& stmt : list) {
+        auto* copy = stmt.as<kir::BulkCopy>();
+        if (copy != nullptr && copy->signal && copy->signal->buffer == full) copy->turn = turn;
+      }
+    });
+  }
+
   void connect(kir::Body& body, Channel channel, const kir::For* loop, bool repeats, Edits& edits,
                kir::Body& after_loop) {
     const std::string name = kernel_.buffers[channel.buffers[0]].name;
@@ -205,6 +214,7 @@ class HandoffWriter {
           .at = {empty, filled.slot()}, .parity = 1 - filled.parity(), .roles = writer.role}});
     }
     address(body, channel, cursors, full);
+    if (loop != nullptr && loops_around_ == 1) noteTurn(body, full, filled.count);
     if (bulk_copies == 0) edits.after[writer.last].push_back(arrival(writer, full, filled.slot()));
     edits.before[reader.first].push_back(
         {kir::Mbarrier{.at = {full, used.slot()}, .parity = used.parity(), .roles = reader.role}});
@@ -222,16 +232,19 @@ class HandoffWriter {
   }
 
   // `loop` is the one whose body this is, unless that is trivial.
-  void rewrite(kir::Body& body, const kir::For* loop, bool repeats, kir::Body& after_loop) {
+  void rewrite(kir::Body& body, const kir::For* loop, kir::Body& after_loop) {
     Edits edits;
     for (Channel& channel : channelsIn(body))
-      connect(body, std::move(channel), loop, repeats, edits, after_loop);
+      connect(body, std::move(channel), loop, loops_around_ > 0, edits, after_loop);
     kir::Body result;
     for (size_t i = 0; i < body.size(); ++i) {
       kir::Body after;
-      if (auto* inner = body[i].as<kir::For>())
-        rewrite(inner->body, inner->isTrivial() ? nullptr : inner, repeats || !inner->isTrivial(),
-                after);
+      if (auto* inner = body[i].as<kir::For>()) {
+        const int added = inner->isTrivial() ? 0 : 1;
+        loops_around_ += added;
+        rewrite(inner->body, added > 0 ? inner : nullptr, after);
+        loops_around_ -= added;
+      }
       std::ranges::move(edits.before[i], std::back_inserter(result));
       result.push_back(std::move(body[i]));
       std::ranges::move(after, std::back_inserter(result));
@@ -244,6 +257,7 @@ class HandoffWriter {
   std::vector<kir::RoleSet> readers_;  // by buffer
   kir::Body set_up_;
   int turns_ = 0;
+  int loops_around_ = 0;  // that are not trivial
 };
 
 }  // namespace

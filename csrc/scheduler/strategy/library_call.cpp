@@ -28,16 +28,24 @@ Candidates offerLibraryCall(const Problem& problem) {
       problem.properties->streams,
       [&](const MemoryStream& each) { return each.load && real(each.bytes) >= stored; });
   const double copying = machine.rates.launch + 2 * stored / problem.target.bytes_per_microsecond;
+  // With few rows the time goes into loading a weight, which our kernels begin before their turn.
+  const int64_t fewest = std::min(sizes.rows, sizes.columns);
+  const TensorView* larger = problem.graph->factor(sizes.is_swapped ? 1 : 0).source;
+  const bool starts_late = machine.has_dependent_launch && sizes.batches == 1 &&
+                           fewest <= kGroupMma.m / 2 && larger->isFusionInput() &&
+                           2 * sizes.depth % kMaxVectorBytes == 0;
+  constexpr double kShareWithVector = 0.9;  // of the bandwidth
   return {{.name = offer->name,
            .graph = problem.graph,
            .work = {.blocks = sms,
-                    .bytes = sizes.factorBytes() + stored,
+                    .bytes = sizes.factorBytes() / (fewest == 1 ? kShareWithVector : 1) + stored,
                     .is_pipelined = true,
                     .multiply_adds =
                         sizes.results() * real(sizes.depth) / sms / machine.rates.library_share,
                     .uses_group_mma = machine.has_group_mma,
                     .block_latency = stored / sms / machine.rates.staged_bytes,
-                    .waits = (splits ? machine.rates.launch : 0) + (copies ? copying : 0)},
+                    .waits = (splits ? machine.rates.launch : 0) + (copies ? copying : 0) +
+                             (starts_late ? 3 * machine.rates.launch : 0)},
            .offer = offer}};
 }
 

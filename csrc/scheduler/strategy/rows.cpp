@@ -31,6 +31,9 @@ RowSchedule streamRows(const StageProperties& properties) {
                 is_long ? properties.budgets.large_block
                         : std::min(properties.budgets.block,
                                    ceilPowerOfTwo(ceilDiv(vectors, schedule.unroll))));
+  // An SM starts blocks too slowly for each to take only two warps' loads.
+  if (properties.rows >= 8 * properties.target.sm_count && schedule.layout.row_rank > 0)
+    schedule.threads_y = std::max<int64_t>(properties.budgets.small_block / schedule.threads_x, 1);
   const int64_t steps = ceilDiv(vectors, schedule.threads_x);
   if (is_long) {
     schedule.shareRows(properties.target, properties.rows, ceilDiv(steps, schedule.unroll));
