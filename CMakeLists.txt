@@ -40,35 +40,58 @@ function(optimize_by_default target level)
   endif()
 endfunction()
 
+include(GNUInstallDirs)
 include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 set_source_files_properties(csrc/runtime/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS
                             FUSEWRIGHT_CONFIGURED_NVRTC="${NVRTC_LIBRARY}")
 
+# What runs a plan, without what makes one. Both libraries have it, so a program links either.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
-add_library(fusewright SHARED ${sources})
-optimize_by_default(fusewright -O2)
+set(core_sources ${sources})
+list(FILTER core_sources INCLUDE REGEX "/csrc/((base|machine|symbolic|plan|runtime|saved)/[a-z_]+|\
+ir/(signature|library_call)|kernel_ir/(kernel|launch|statement|value))\\.cpp$")
+list(FILTER core_sources EXCLUDE REGEX "/(disk_cache|fusion_executor_cache|kernel_executor|\
+kernel_store|nvrtc|parallel|save|size_grid|tolerance|validate)\\.cpp$")
+set(compiler_sources ${sources})
+list(REMOVE_ITEM compiler_sources ${core_sources})
+
+add_library(fusewright_core OBJECT ${core_sources})
+add_library(fusewright SHARED ${compiler_sources} $<TARGET_OBJECTS:fusewright_core>)
+add_library(fusewright_runtime SHARED $<TARGET_OBJECTS:fusewright_core>)
 add_library(fusewright::fusewright ALIAS fusewright)
-set_target_properties(fusewright PROPERTIES INSTALL_RPATH $ORIGIN)
-target_include_directories(fusewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc>)
-target_compile_features(fusewright PUBLIC cxx_std_20)
-target_compile_options(fusewright PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
-target_precompile_headers(fusewright PRIVATE <algorithm> <array> <functional> <map> <memory>
-                          <optional> <string> <unordered_map> <variant> <vector>)
-target_link_libraries(fusewright PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
-                      absl::cleanup absl::fixed_array
-                      absl::inlined_vector absl::span absl::strings absl::str_format
-                      cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+add_library(fusewright::fusewright_runtime ALIAS fusewright_runtime)
+foreach(target IN ITEMS fusewright_core fusewright fusewright_runtime)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc>)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PRIVATE absl::flat_hash_map absl::flat_hash_set absl::btree
+                        absl::cleanup absl::fixed_array
+                        absl::inlined_vector absl::span absl::strings absl::str_format
+                        cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN POSITION_INDEPENDENT_CODE ON)
+endforeach()
+target_link_libraries(fusewright_core PRIVATE nlohmann_json::nlohmann_json)
+target_link_options(fusewright_runtime PRIVATE LINKER:--no-undefined)
 
 # A folder's files instantiate the same templates, so together they compile in well under half the
 # time. The price is that their private names must differ.
-set_target_properties(fusewright PROPERTIES UNITY_BUILD ${FUSEWRIGHT_UNITY_BUILD}
-                      UNITY_BUILD_MODE GROUP)
+foreach(target IN ITEMS fusewright_core fusewright)
+  optimize_by_default(${target} -O2)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <functional> <map> <memory>
+                            <optional> <string> <unordered_map> <variant> <vector>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FUSEWRIGHT_UNITY_BUILD}
+                        UNITY_BUILD_MODE GROUP)
+endforeach()
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+
+add_executable(fusewright_inspect tools/inspect.cpp)
+target_link_libraries(fusewright_inspect PRIVATE fusewright_runtime)
+set_target_properties(fusewright_inspect PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 
 if(NOT SKBUILD)
   include(cmake/install.cmake)
@@ -113,6 +136,7 @@ target_link_options(mock_driver PRIVATE LINKER:-soname,libcuda.so.1)
 target_include_directories(mock_driver PRIVATE tests)
 target_link_libraries(mock_driver PRIVATE cuda_headers ${CMAKE_DL_LIBS})
 
+configure_file(tests/saved/version1.fusewright . COPYONLY)
 add_executable(fusewright_tests ${tests})
 add_dependencies(fusewright_tests mock_driver)
 optimize_by_default(fusewright_tests -O0)
@@ -143,6 +167,9 @@ foreach(source IN LISTS examples)
   target_link_libraries(example_${name} PRIVATE fusewright)
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()
+
+add_executable(example_generate examples/saved_decoder/generate.cpp)
+target_link_libraries(example_generate PRIVATE fusewright_runtime)
 
 foreach(source IN LISTS benchmarks)
   cmake_path(GET source STEM name)

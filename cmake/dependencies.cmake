@@ -1,5 +1,6 @@
-# Abseil, threads and CUDA's headers.
+# Abseil, JSON, threads and CUDA's headers.
 
+include(FetchContent)
 find_package(Threads REQUIRED)
 
 if(FUSEWRIGHT_SANITIZER)
@@ -12,7 +13,6 @@ else()
 endif()
 if(NOT absl_FOUND)
   message(STATUS "No Abseil on this system will do, so a pinned release is built into the library")
-  include(FetchContent)
   FetchContent_Declare(absl
     URL https://github.com/abseil/abseil-cpp/releases/download/20240722.0/abseil-cpp-20240722.0.tar.gz
     URL_HASH SHA256=f50e5ac311a81382da7fa75b97310e4b9006474f9560ac46f54a9967f07d4ae3
@@ -26,6 +26,12 @@ if(NOT absl_FOUND)
     add_subdirectory("${absl_SOURCE_DIR}" "${absl_BINARY_DIR}" EXCLUDE_FROM_ALL SYSTEM)
   endblock()
 endif()
+
+FetchContent_Declare(nlohmann_json
+  URL https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz
+  URL_HASH SHA256=d6c65aca6b1ed68e7a182f4757257b107ae403032760ed6ef121c9d55e81757d
+  SYSTEM FIND_PACKAGE_ARGS 3.10)
+FetchContent_MakeAvailable(nlohmann_json)
 
 # Only CUDA's headers are needed to build. Where there is no toolkit, NVIDIA's wheels serve: the
 # tools put them in .cache/cuda, and pip puts them on the prefix path of a source install.

@@ -1,10 +1,10 @@
 # The package that find_package(fusewright) finds. It refers to nothing outside its prefix.
 
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/fusewright")
-install(TARGETS fusewright EXPORT fusewright INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(TARGETS fusewright_inspect)
+install(TARGETS fusewright fusewright_runtime EXPORT fusewright INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(EXPORT fusewright NAMESPACE fusewright:: FILE fusewrightConfig.cmake
         DESTINATION "${package_folder}")
 write_basic_package_version_file(fusewrightConfigVersion.cmake COMPATIBILITY SameMinorVersion)

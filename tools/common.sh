@@ -36,7 +36,7 @@ ensure_packages() {
   done
   # On other systems, CMake names the libraries that it cannot find.
   if command -v dpkg-query >/dev/null; then
-    for name in libabsl-dev libgtest-dev libgmock-dev libbenchmark-dev; do
+    for name in libabsl-dev nlohmann-json3-dev libgtest-dev libgmock-dev libbenchmark-dev; do
       [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
         missing+=("$name")
     done

@@ -17,6 +17,7 @@ LAYERS = [
     "plan",
     "scheduler",
     "runtime",
+    "saved",
 ]
 
 # A subfolder is private to its layer, which keeps the planner's analyses from the simulator that

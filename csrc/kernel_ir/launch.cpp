@@ -209,19 +209,18 @@ LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const 
   return config;
 }
 
-bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings) {
-  Magnitudes magnitudes(bindings);
-  for (const ParallelType type : kLaunchTypes) {
-    magnitudes.limitIndex(launchIndex(type), magnitudes.of(kernel.launch[type]) - 1);
-  }
+IndexUses indexUsesOf(const Kernel& kernel) {
+  IndexUses uses;
+  for (const ParallelType type : kLaunchTypes)
+    uses.extents.emplace_back(launchIndex(type), kernel.launch[type]);
   forEachStmt(kernel.body, [&](const Stmt& stmt) {
     if (const auto* loop = stmt.as<For>(); loop != nullptr && !loop->isTrivial()) {
-      magnitudes.limitIndex(loop->index, magnitudes.of(loop->extent) - 1);
+      uses.extents.emplace_back(loop->index, loop->extent);
     } else if (const auto* uniform = stmt.as<UniformIndex>()) {
-      magnitudes.limitIndex(uniform->symbol, magnitudes.of(uniform->most));
+      uses.extents.emplace_back(uniform->symbol, uniform->most + 1);
     } else if (const auto* assignment = stmt.as<Assign>()) {
       for (const Lookup& lookup : assignment->lookups) {
-        magnitudes.limitIndex(lookup.symbol, magnitudes.of(lookup.extent));
+        uses.extents.emplace_back(lookup.symbol, lookup.extent + 1);
       }
     }
   });
@@ -233,8 +232,17 @@ bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings) {
     const std::vector<Expr> values = takes_integers ? scalarValuesOf(stmt) : std::vector<Expr>{};
     std::vector<Expr> exprs = exprsOf(stmt);
     for (const Expr& value : values) exprs.erase(std::ranges::find(exprs, value));
-    for (const Expr& expr : exprs) magnitudes.of(expr);
+    std::ranges::move(exprs, std::back_inserter(uses.exprs));
   });
+  return uses;
+}
+
+bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings) {
+  const IndexUses uses = indexUsesOf(kernel);
+  Magnitudes magnitudes(bindings);
+  for (const auto& [symbol, extent] : uses.extents)
+    magnitudes.limitIndex(symbol, magnitudes.of(extent) - 1);
+  for (const Expr& expr : uses.exprs) magnitudes.of(expr);
   // The margin covers a vector's last lane, and the 1 by which a printed comparison may differ.
   return magnitudes.highest() < std::numeric_limits<int32_t>::max() - kMaxVectorBytes;
 }

@@ -19,6 +19,14 @@ std::string toString(const LaunchConfig& config);
 // `target`: for shared memory, with the bytes needed, the bytes available and the largest buffers.
 LaunchConfig launchConfig(const Kernel& kernel, const Bindings& bindings, const Target& target);
 
+// What decides whether 32 bits are enough: each index symbol with its extent, outermost first, and
+// all that is computed from them.
+struct IndexUses {
+  std::vector<std::pair<Expr, Expr>> extents;
+  std::vector<Expr> exprs;
+};
+IndexUses indexUsesOf(const Kernel& kernel);
+
 // Whether every index subexpression, in any order of evaluation, fits in 32 bits.
 bool indicesFitInt32(const Kernel& kernel, const Bindings& bindings);
 

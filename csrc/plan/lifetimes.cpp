@@ -67,7 +67,8 @@ void countLiveBytes(ArenaPlan& arena) {
 
 }  // namespace
 
-void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& contents) {
+void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& contents,
+                   const PackArena& pack) {
   const int count = static_cast<int>(plan.steps.size());
   std::vector<int> last_use(plan.slot_count, -1);
   std::vector<std::string> why_apart(plan.slot_count);
@@ -120,7 +121,7 @@ void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& content
                                                                    : why_apart[slot]});
     }
   }
-  plan.arena = planArena(std::move(lines), std::move(buffers), argument_bytes);
+  plan.arena = pack(std::move(lines), std::move(buffers), argument_bytes, slots);
   plan.offsets.resize(plan.slot_count);
   for (size_t i = 0; i < slots.size(); ++i) plan.offsets[slots[i]] = plan.arena.buffers[i].offset;
 }

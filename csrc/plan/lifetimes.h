@@ -13,8 +13,13 @@ struct SlotContents {
   bool is_overwritten = false;  // of an argument, whose memory goes on to hold the new value
 };
 
-// Fills in each step's `released`, and the plan's `arena` and `offsets`.
-void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& contents);
+// Fills in each step's `released`, and the plan's `arena` and `offsets`. `pack` is as planArena,
+// and also gets each buffer's slot.
+using PackArena = std::function<ArenaPlan(
+    std::vector<std::string> steps, std::vector<MemoryPlan::Buffer> buffers,
+    const std::vector<int64_t>& argument_bytes, const std::vector<size_t>& slots)>;
+void planLifetimes(ExecutionPlan& plan, const std::vector<SlotContents>& contents,
+                   const PackArena& pack);
 
 // Which of an arena's buffers lie below which. For nearby sizes, keeping that order takes a
 // fraction of the packer's time, and packs about as well.

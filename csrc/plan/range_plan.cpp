@@ -87,13 +87,25 @@ std::vector<int64_t> RangePlan::fillIn(ExecutionPlan& plan, const Bindings& bind
   return bytes;
 }
 
-ExecutionPlan RangePlan::complete(ExecutionPlan plan, std::vector<SlotContents> contents,
-                                  const Bindings& bindings) {
+ExecutionPlan RangePlan::complete(ExecutionPlan plan, const Bindings& bindings,
+                                  const PackArena& pack) {
   const std::vector<int64_t> bytes = fillIn(plan, bindings);
   for (size_t slot = 0; slot < bytes.size(); ++slot) contents[slot].bytes = bytes[slot];
-  planLifetimes(plan, contents);
-  arena_order_ = ArenaOrder(plan);
+  planLifetimes(plan, contents, pack);
+  keep(plan);
+  first_bindings_ = bindings;
+  return plan;
+}
 
+void RangePlan::restore(std::vector<SymbolicValue> values, ExecutionPlan plan,
+                        const PackArena& pack) {
+  values_ = std::move(values);
+  planLifetimes(plan, contents, pack);
+  keep(plan);
+}
+
+void RangePlan::keep(const ExecutionPlan& plan) {
+  arena_order_ = ArenaOrder(plan);
   first_ = plan;
   absl::flat_hash_set<std::pair<const kir::Kernel*, std::vector<ValueId>>> launches;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -106,11 +118,9 @@ ExecutionPlan RangePlan::complete(ExecutionPlan plan, std::vector<SlotContents> 
     step.external->results.clear();
     step.external->call.reset();
   }
-  first_bindings_ = bindings;
-  return plan;
 }
 
-bool RangePlan::kernelsSuit(const Bindings& bindings) const {
+bool RangePlan::kernelsSuit(const Bindings& bindings, bool checks_limits) const {
   return std::ranges::all_of(distinct_launches_, [&](size_t step) {
     const kir::Kernel& kernel = *first_.steps[step].kernel;
     Arguments arguments;
@@ -118,18 +128,34 @@ bool RangePlan::kernelsSuit(const Bindings& bindings) const {
       arguments.push_back(values_[id].standIn(bindings, arguments.size()));
     const Bindings own = bindArguments(kernel.signature, arguments);
     if (!sameAnswers(kernel.assumptions, own)) return false;
+    if (!checks_limits && !kernel.isCooperative()) return true;
     // Only one block on each SM is sure to be resident.
     const int64_t blocks = kir::launchConfig(kernel, own, kernel.target).blocks();
     return blocks <= kernel.target.sm_count || !kernel.isCooperative();
   });
 }
 
+Bindings RangePlan::withDefinitions(Bindings arguments) const {
+  for (const auto& [symbol, meaning] : definitions) {
+    const int64_t value = evaluate(meaning, arguments);
+    arguments[symbol] = value;
+  }
+  return arguments;
+}
+
+bool RangePlan::mayHoldAt(const Bindings& arguments) const {
+  try {
+    return sameAnswers(first_.guards, arguments) && kernelsSuit(withDefinitions(arguments), false);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::optional<ExecutionPlan> RangePlan::at(const Bindings& arguments) const {
   if (!sameAnswers(first_.guards, arguments)) return std::nullopt;
-  Bindings bindings = arguments;
-  for (const auto& [symbol, meaning] : definitions) bindings[symbol] = evaluate(meaning, arguments);
+  const Bindings bindings = withDefinitions(arguments);
   try {
-    if (!kernelsSuit(bindings)) return std::nullopt;
+    if (!kernelsSuit(bindings, true)) return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;  // a limit of the launch, or of 32-bit indices
   }

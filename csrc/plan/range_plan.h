@@ -39,19 +39,28 @@ class RangePlan {
   std::vector<Step> steps;
   std::vector<ValueId> outputs;
   std::vector<std::optional<ValueId>> slots;
+  std::vector<SlotContents> contents;
   // Symbols that the values use besides the arguments', each with what it stands for.
   Substitution definitions;
 
   // Gives `plan`, which has all but its numbers and lifetimes, those for `bindings`.
-  ExecutionPlan complete(ExecutionPlan plan, std::vector<SlotContents> contents,
-                         const Bindings& bindings);
+  ExecutionPlan complete(ExecutionPlan plan, const Bindings& bindings, const PackArena& pack);
+  // In the place of `add` and `complete`, for one that is read from a file.
+  void restore(std::vector<SymbolicValue> values, ExecutionPlan plan, const PackArena& pack);
   // The same steps and kernels for other arguments. Empty if a guard fails, or a kernel would not
   // be right or fit.
   std::optional<ExecutionPlan> at(const Bindings& arguments) const;
+  // The same question, but for the launches' limits and 32-bit indices, which take long to check.
+  bool mayHoldAt(const Bindings& arguments) const;
+
+  const std::vector<SymbolicValue>& values() const { return values_; }
+  const ExecutionPlan& first() const { return first_; }
 
  private:
+  void keep(const ExecutionPlan& plan);
+  Bindings withDefinitions(Bindings arguments) const;
   std::vector<int64_t> fillIn(ExecutionPlan& plan, const Bindings& bindings) const;
-  bool kernelsSuit(const Bindings& bindings) const;
+  bool kernelsSuit(const Bindings& bindings, bool checks_limits) const;
 
   std::vector<SymbolicValue> values_;
   std::unordered_multimap<size_t, ValueId> by_hash_;

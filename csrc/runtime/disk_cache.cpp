@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/checksum.h"
 #include "base/text.h"
 
 namespace fusewright::runtime {
@@ -19,12 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kExtension = ".entry";
 
-// FNV-1a, which unlike std::hash is the same in every build.
-std::string digest(std::string_view bytes) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
-  return toString(hash);
-}
+std::string digest(std::string_view bytes) { return toString(checksumOf(bytes)); }
 
 std::string framed(std::string_view key) { return str(key.size(), "\n", key); }
 

@@ -62,13 +62,14 @@ class Dispatcher::Planning {
   const Dispatcher& owner_;
 };
 
-Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan,
-                       Rethrow rethrow)
+Dispatcher::Dispatcher(Signature signature, std::vector<bool> keyed,
+                       std::unique_ptr<KernelProvider> store, MakePlan make_plan, Rethrow rethrow)
     : signature_(std::move(signature)),
       changed_(signature_.changedInputs()),
       keyed_(std::move(keyed)),
       make_plan_(std::move(make_plan)),
-      rethrow_(std::move(rethrow)) {}
+      rethrow_(std::move(rethrow)),
+      store_(std::move(store)) {}
 
 CallContext Dispatcher::chooseContext(const Arguments& arguments, const RunOptions& options) const {
   const int home = homeOf(arguments, options);
@@ -152,10 +153,10 @@ std::shared_ptr<const PreparedPlan> Dispatcher::compile(const Arguments& argumen
     if (progress) progress(done, total);
     in_hook = false;
   };
-  store_.trim();
+  store_->trim();
   try {
     return std::make_shared<const PreparedPlan>(make_plan_(bindings, device), arguments, gpu,
-                                                store_, report);
+                                                *store_, report);
   } catch (...) {
     if (!in_hook) rethrow_(arguments, device);
     throw;
@@ -258,7 +259,7 @@ ExecutionPlan Dispatcher::planFor(const Arguments& arguments, const Target& devi
 
 size_t Dispatcher::distinctKernels() const {
   const Planning planning(*this);
-  return store_.distinctKernels();
+  return store_->distinctKernels();
 }
 
 }  // namespace fusewright::runtime

@@ -1,4 +1,4 @@
-// What both executors do with a call: choose the device, find or make the plan for the arguments'
+// What the executors do with a call: choose the device, find or make the plan for the arguments'
 // layout, and run it. Safe to call from several threads.
 #pragma once
 
@@ -24,7 +24,8 @@ class Dispatcher {
   using Rethrow = std::function<void(const Arguments&, const Target&)>;
 
   // `keyed` tells, for each input, whether a plan may depend on its value.
-  Dispatcher(Signature signature, std::vector<bool> keyed, MakePlan make_plan, Rethrow rethrow);
+  Dispatcher(Signature signature, std::vector<bool> keyed, std::unique_ptr<KernelProvider> store,
+             MakePlan make_plan, Rethrow rethrow);
 
   struct Call {
     std::shared_ptr<const PreparedPlan> prepared;
@@ -69,7 +70,7 @@ class Dispatcher {
   mutable std::atomic<std::thread::id> planning_thread_;
   MakePlan make_plan_;
   Rethrow rethrow_;
-  KernelStore store_;
+  std::unique_ptr<KernelProvider> store_;
 
   std::mutex cache_mutex_;
   absl::flat_hash_map<std::string, Entry> cache_;

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "runtime/nvrtc.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -185,7 +184,7 @@ int driverVersion() {
   return library.isOpen() ? DriverAge{library}.version() : 0;
 }
 
-void failInDriver(CUresult result, const char* function) {
+void failInDriver(CUresult result, const char* function, const std::string& compiler) {
   const std::string what = str(function, " failed: ", describe(driver(), result));
   switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY: failForMemory(what);
@@ -196,11 +195,11 @@ void failInDriver(CUresult result, const char* function) {
     case CUDA_ERROR_NO_BINARY_FOR_GPU:
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
       throw Error(str(what, ". The driver is for ", DriverAge{driver().library}.release(),
-                      ", and the kernel is from ", describeNvrtc(),
+                      ", and the kernel is from ", compiler,
                       "; update the driver, or set FUSEWRIGHT_NVRTC to an NVRTC of its age"));
     case CUDA_ERROR_JIT_COMPILER_NOT_FOUND:
     case CUDA_ERROR_JIT_COMPILATION_DISABLED:
-      throw Error(str(what, ". The driver must compile PTX, since ", describeNvrtc(),
+      throw Error(str(what, ". The driver must compile PTX, since ", compiler,
                       " does not know this GPU; set FUSEWRIGHT_NVRTC to one that does"));
     case CUDA_ERROR_INVALID_CONTEXT:
     case CUDA_ERROR_INVALID_HANDLE:

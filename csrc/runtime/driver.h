@@ -69,7 +69,9 @@ const Driver& driver();
 // 12040 for CUDA 12.4, or 0 if there is no driver. It does not start the driver.
 int driverVersion();
 
-[[noreturn]] void failInDriver(CUresult result, const char* function);
+// `compiler` is the one that made the code, where that is being loaded.
+[[noreturn]] void failInDriver(CUresult result, const char* function,
+                               const std::string& compiler = "NVRTC");
 inline void check(CUresult result, const char* function) {
   if (result != CUDA_SUCCESS) failInDriver(result, function);
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "device_lower/reproducer.h"
 #include "runtime/dispatcher.h"
+#include "runtime/kernel_store.h"
 
 namespace fusewright {
 namespace {
@@ -27,6 +28,7 @@ struct FusionExecutorCache::State {
         options(std::move(chosen)),
         dispatcher(
             fusion->signature(), valuesThatMatter(*fusion, plannerFor(Target{})),
+            std::make_unique<runtime::KernelStore>(),
             [this](const Bindings& bindings, const Target& device) {
               return plannerFor(device).plan(bindings);
             },

@@ -10,6 +10,7 @@
 #include "device_lower/reproducer.h"
 #include "runtime/allocation.h"
 #include "runtime/dispatcher.h"
+#include "runtime/kernel_store.h"
 
 namespace fusewright {
 namespace runtime {
@@ -100,7 +101,7 @@ struct KernelExecutor::State {
       : fusion(std::move(fusion)),
         options(std::move(options)),
         dispatcher(
-            signature, integerScalars(signature),
+            signature, integerScalars(signature), std::make_unique<runtime::KernelStore>(),
             [this](const Bindings& bindings, const Target& device) {
               return planOf(variantFor(bindings, runtime::optionsForDevice(this->options, device)));
             },

@@ -4,31 +4,29 @@
 
 #include <map>
 #include <memory>
-#include <span>
 #include <string_view>
 #include <tuple>
 
-#include "runtime/module.h"
-#include "runtime/run_options.h"
+#include "runtime/kernel_provider.h"
 
 namespace fusewright::runtime {
 
-class KernelStore {
+class KernelStore final : public KernelProvider {
  public:
-  // The first sight of a kernel prints its dumps, for the sizes in `bindings`.
-  const CudaSource& add(const std::shared_ptr<const kir::Kernel>& kernel, const Bindings& bindings);
-
-  // Compiles, in parallel, those that `gpu` lacks.
+  // The first sight of a kernel prints its dumps.
+  const CudaSource& add(const std::shared_ptr<const kir::Kernel>& kernel,
+                        const Bindings& bindings) override;
+  // Compiles in parallel.
   void load(std::span<const CudaSource* const> sources, const Gpu& gpu,
-            const RunOptions::Progress& progress);
-  // A build of a loaded source whose registers allow a block of `threads`.
-  const Module& moduleFor(const CudaSource& source, const Gpu& gpu, int64_t threads);
+            const RunOptions::Progress& progress) override;
+  const Module& moduleFor(const CudaSource& source, const Gpu& gpu, int64_t threads) override;
+  std::vector<Tensor> simulate(const kir::Kernel& kernel, const Arguments& inputs) const override;
 
   // Forgets all kernels if there are many, so that ever new shapes cannot grow it without end.
   // Prepared plans hold those that they need.
-  void trim();
+  void trim() override;
   // One that was forgotten counts again.
-  size_t distinctKernels() const { return forgotten_ + distinct_.size(); }
+  size_t distinctKernels() const override { return forgotten_ + distinct_.size(); }
 
  private:
   // The first source of its text, the GPU's ordinal, and the limit of registers or 0.

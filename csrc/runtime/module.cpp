@@ -7,50 +7,23 @@
 #include <tuple>
 #include <vector>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
-#include "runtime/nvrtc.h"
 
 namespace fusewright::runtime {
 namespace {
 
-int64_t parameterBytes(const CudaSource& source) {
-  using enum CudaParameter::Kind;
-  int64_t bytes = 0;
-  for (const CudaParameter& parameter : source.parameters) {
-    const bool is_number = parameter.kind == Scalar || parameter.kind == Symbol;
-    const int64_t size = is_number ? sizeOf(parameter.dtype) : int64_t{sizeof(CUdeviceptr)};
-    bytes = parameter.kind == TensorMap ? roundUp(bytes, 64) + int64_t{sizeof(CUtensorMap)}
-                                        : roundUp(bytes, size) + size;
-  }
-  return bytes;
-}
-
-// No attribute tells the limit. CUDA 12.1 raised it, and that takes both the driver and NVRTC.
-void checkParameters(const CudaSource& source) {
-  constexpr int64_t kOldLimit = 4096;
-  constexpr int64_t kLimit = 32764;
-  const int64_t bytes = parameterBytes(source);
-  if (bytes <= kOldLimit) return;
-  const bool is_old = std::min(driverVersion(), nvrtcRelease()) < 12010;
-  if (bytes <= kLimit && !is_old) return;
-  throw ResourceError(str(source.entry, " has ", bytes, " bytes of parameters, but ",
-                          is_old ? str("a driver or NVRTC of CUDA 12.0 allows ", kOldLimit)
-                                 : str("CUDA allows ", kLimit),
-                          "; give the kernel fewer tensors, or split the fusion in two"));
-}
-
-CUmodule loadBinary(const CudaBinary& binary, int64_t max_registers) {
+CUmodule loadBinary(const CudaBinary& binary, int64_t max_registers, const std::string& compiler) {
   CUmodule module = nullptr;
-  if (binary.ptx.empty()) {
-    FW_CUDA(cuModuleLoadData, &module, binary.cubin.data());
-  } else {
-    // PTX does not record the limit.
-    CUjit_option option = CU_JIT_MAX_REGISTERS;
-    void* value = reinterpret_cast<void*>(max_registers);
-    FW_CUDA(cuModuleLoadDataEx, &module, binary.ptx.c_str(), max_registers > 0 ? 1 : 0, &option,
-            &value);
-  }
+  // PTX does not record the limit.
+  CUjit_option option = CU_JIT_MAX_REGISTERS;
+  void* value = reinterpret_cast<void*>(max_registers);
+  const bool is_ptx = !binary.ptx.empty();
+  const CUresult result =
+      is_ptx ? driver().cuModuleLoadDataEx(&module, binary.ptx.c_str(), max_registers > 0 ? 1 : 0,
+                                           &option, &value)
+             : driver().cuModuleLoadData(&module, binary.cubin.data());
+  if (result != CUDA_SUCCESS)
+    failInDriver(result, is_ptx ? "cuModuleLoadDataEx" : "cuModuleLoadData", compiler);
   return module;
 }
 
@@ -87,22 +60,23 @@ class Module::Table {
 };
 
 std::shared_ptr<const Module> Module::get(const CudaSource& source, const Gpu& gpu,
-                                          int64_t max_registers) {
+                                          int64_t max_registers,
+                                          const std::function<CudaBinary()>& compile,
+                                          const std::string& compiler) {
   static auto* const table = new Table;
   std::shared_ptr<Module> module = table->find(source.text, gpu, max_registers);
   const std::lock_guard lock(module->loading_);
-  if (module->module_ == nullptr) module->load(source, max_registers);
+  if (module->module_ == nullptr) module->load(compile(), source.entry, max_registers, compiler);
   return module;
 }
 
-void Module::load(const CudaSource& source, int64_t max_registers) {
-  checkParameters(source);
-  const CudaBinary binary = compileGenerated(source.text, gpu_.target.architecture, max_registers);
+void Module::load(const CudaBinary& binary, const std::string& entry, int64_t max_registers,
+                  const std::string& compiler) {
   const GpuScope scope(gpu_);
   const SetupScope setup;
-  CUmodule loaded = loadBinary(binary, max_registers);
+  CUmodule loaded = loadBinary(binary, max_registers, compiler);
   absl::Cleanup unload = [&] { driver().cuModuleUnload(loaded); };
-  FW_CUDA(cuModuleGetFunction, &function_, loaded, source.entry.c_str());
+  FW_CUDA(cuModuleGetFunction, &function_, loaded, entry.c_str());
   FW_CUDA(cuFuncGetAttribute, &max_threads_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function_);
   // The opt-in above 48 KB is only a ceiling, so it is raised once and for all sizes.
   int static_bytes = 0;

@@ -1,11 +1,13 @@
 // CUDA text, compiled and loaded on one GPU. Its green contexts share it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 
 #include "codegen/cuda.h"
 #include "runtime/driver.h"
+#include "runtime/nvrtc.h"
 
 namespace fusewright::runtime {
 
@@ -16,6 +18,11 @@ class Module : public std::enable_shared_from_this<Module> {
   // retention.h.
   static std::shared_ptr<const Module> get(const CudaSource& source, const Gpu& gpu,
                                            int64_t max_registers);
+  // The same for code from elsewhere, which `source.text` identifies. `compiler` is for messages.
+  static std::shared_ptr<const Module> get(const CudaSource& source, const Gpu& gpu,
+                                           int64_t max_registers,
+                                           const std::function<CudaBinary()>& compile,
+                                           const std::string& compiler);
   ~Module();
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
@@ -29,7 +36,8 @@ class Module : public std::enable_shared_from_this<Module> {
   class Table;
 
   explicit Module(const Gpu& gpu) : gpu_(gpu) {}
-  void load(const CudaSource& source, int64_t max_registers);
+  void load(const CudaBinary& binary, const std::string& entry, int64_t max_registers,
+            const std::string& compiler);
 
   const Gpu& gpu_;
   std::mutex loading_;

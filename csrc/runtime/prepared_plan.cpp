@@ -10,7 +10,6 @@
 #include "runtime/allocation.h"
 #include "runtime/plan_checks.h"
 #include "runtime/step_bindings.h"
-#include "simulator/simulator.h"
 
 namespace fusewright::runtime {
 namespace {
@@ -38,8 +37,8 @@ Tensor placeIn(const Tensor& whole, const Tensor& layout, int64_t offset) {
 }  // namespace
 
 PreparedPlan::PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu,
-                           KernelStore& store, const RunOptions::Progress& progress)
-    : plan_(std::move(plan)), gpu_(gpu), steps_(plan_.steps.size()) {
+                           KernelProvider& store, const RunOptions::Progress& progress)
+    : plan_(std::move(plan)), gpu_(gpu), store_(&store), steps_(plan_.steps.size()) {
   const std::vector<Bindings> bindings = bindSteps(plan_, arguments);
   chooseLayouts(bindings);
   checkMemory(arguments);
@@ -203,7 +202,7 @@ void PreparedPlan::runKernel(size_t step, Slots& slots, const RunOptions& option
                      planned.overlaps_previous);
     return;
   }
-  const std::vector<Tensor> results = simulate(kernel, slots.inputsOf(planned));
+  const std::vector<Tensor> results = store_->simulate(kernel, slots.inputsOf(planned));
   for (size_t k = 0; k < results.size(); ++k) {
     if (planned.partOf(k) != nullptr) {
       // Other parts may lie within its span.

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/kernel_store.h"
+#include "runtime/kernel_provider.h"
 #include "runtime/launcher.h"
 #include "runtime/run_options.h"
 #include "runtime/slots.h"
@@ -16,8 +16,8 @@ namespace fusewright::runtime {
 class PreparedPlan {
  public:
   // For the simulator if `gpu` is null. Launches nothing. `store` must outlive it.
-  PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu, KernelStore& store,
-               const RunOptions::Progress& progress);
+  PreparedPlan(ExecutionPlan plan, const Arguments& arguments, const Gpu* gpu,
+               KernelProvider& store, const RunOptions::Progress& progress);
 
   const ExecutionPlan& plan() const { return plan_; }
   const Gpu* gpu() const { return gpu_; }
@@ -47,6 +47,7 @@ class PreparedPlan {
 
   ExecutionPlan plan_;
   const Gpu* gpu_;
+  const KernelProvider* store_;
   std::vector<Step> steps_;
   std::vector<size_t> unread_arguments_;
   std::optional<Tensor> arena_layout_;

@@ -110,11 +110,16 @@ ExecutionPlan Planner::plan(const Bindings& bindings) {
     if (std::optional<ExecutionPlan> plan = range.at(bindings)) return *std::move(plan);
   }
   RangePlan range;
-  ExecutionPlan plan = state_->plannable.plan(bindings, state_->cache, state_->fuse_always, range);
-  if (dumpEnabled(Dump::Segments)) dump(toString(state_->fusion) + plan.explanation);
+  ExecutionPlan plan = this->plan(bindings, range);
   // A recurrence's windows and its grid are worked out for the sizes at hand.
   if (state_->plannable.separated.recurrences.empty()) state_->ranges.push_back(std::move(range));
   if (state_->ranges.size() > kMostRanges) state_->ranges.pop_front();
+  return plan;
+}
+
+ExecutionPlan Planner::plan(const Bindings& bindings, RangePlan& range) {
+  ExecutionPlan plan = state_->plannable.plan(bindings, state_->cache, state_->fuse_always, range);
+  if (dumpEnabled(Dump::Segments)) dump(toString(state_->fusion) + plan.explanation);
   return plan;
 }
 

@@ -5,6 +5,8 @@
 
 namespace fusewright {
 
+class RangePlan;
+
 // Plans one fusion for many arguments. Not safe to call from two threads at once.
 class Planner {
  public:
@@ -17,6 +19,8 @@ class Planner {
   // `bindings` come from bindArguments on the fusion's signature. A plan never depends on the
   // value of a scalar input, unless `dependsOnValueOf` says so.
   ExecutionPlan plan(const Bindings& bindings);
+  // A new plan, which `range` can give again for other sizes unless the fusion has a recurrence.
+  ExecutionPlan plan(const Bindings& bindings, RangePlan& range);
   // Whether this input is an integer that some extent or position is computed from.
   bool dependsOnValueOf(size_t input) const;
 

@@ -89,7 +89,11 @@ class PlanWriter {
     }
     plan_.guards = bound_.guards();
     range_.definitions = bound_.definitions();
-    return range_.complete(std::move(plan_), std::move(contents_), bound_.bindings());
+    range_.contents = std::move(contents_);
+    return range_.complete(std::move(plan_), bound_.bindings(),
+                           [](auto steps, auto buffers, const auto& bytes, const auto& /*slots*/) {
+                             return planArena(std::move(steps), std::move(buffers), bytes);
+                           });
   }
 
  private:

@@ -12,6 +12,9 @@ from fusewright._core import *  # noqa: F403
 
 if _typing.TYPE_CHECKING:
     from fusewright.explainer import explain as explain
+    from fusewright.saving import SavedProgram as SavedProgram
+    from fusewright.saving import load as load
+    from fusewright.saving import save as save
 else:
 
     def __getattr__(name: str) -> object:
@@ -20,6 +23,10 @@ else:
             from fusewright.explainer import explain
 
             return explain
+        if name in ("SavedProgram", "load", "save"):
+            from fusewright import saving
+
+            return getattr(saving, name)
         raise AttributeError(f"module 'fusewright' has no attribute {name!r}")
 
 

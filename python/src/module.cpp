@@ -28,4 +28,5 @@ NB_MODULE(_core, m) {
   bindRecurrence(m);
   bindPlans(m);
   bindExecutors(m);
+  bindSavedPrograms(m);
 }

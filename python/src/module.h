@@ -19,5 +19,6 @@ void bindTiles(nb::module_& m);
 void bindRecurrence(nb::module_& m);
 void bindPlans(nb::module_& m);
 void bindExecutors(nb::module_& m);
+void bindSavedPrograms(nb::module_& m);
 
 }  // namespace fusewright::python

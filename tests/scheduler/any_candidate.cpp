@@ -1,6 +1,7 @@
 #include "scheduler/any_candidate.h"
 
 #include "random/draft.h"
+#include "runtime/kernel_store.h"
 #include "runtime/prepared_plan.h"
 #include "scheduler/plan_writer.h"
 

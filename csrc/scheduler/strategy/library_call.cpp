@@ -30,9 +30,11 @@ Candidates offerLibraryCall(const Problem& problem) {
   const double copying = machine.rates.launch + 2 * stored / problem.target.bytes_per_microsecond;
   // With few rows the time goes into loading a weight, which our kernels begin before their turn.
   const int64_t fewest = std::min(sizes.rows, sizes.columns);
+  constexpr int64_t kLeastWeightBytes = int64_t{32} * 1024;
   const TensorView* larger = problem.graph->factor(sizes.is_swapped ? 1 : 0).source;
   const bool starts_late = machine.has_dependent_launch && sizes.batches == 1 &&
                            fewest <= kGroupMma.m / 2 && larger->isFusionInput() &&
+                           problem.bound.bytesOf(larger) >= kLeastWeightBytes &&
                            2 * sizes.depth % kMaxVectorBytes == 0;
   constexpr double kShareWithVector = 0.9;  // of the bandwidth
   return {{.name = offer->name,

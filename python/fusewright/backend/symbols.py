@@ -56,6 +56,15 @@ class _FramePrinter(PythonPrinter):
         return f"(not ({self.doprint(negation.args[0])}))"
 
 
+def _formula(text: str) -> Formula:
+    # The text holds only numbers, operators and slots.
+    return Formula(eval(f"lambda frame: {text}", {"math": math, "torch": torch}))
+
+
+def formula_of(expr: sympy.Basic, slots: dict[sympy.Symbol, int]) -> Formula:
+    return _formula(_FramePrinter(slots).doprint(expr))
+
+
 class Symbols:
     """Knows the symbols that the graph's arguments give; the others depend on data."""
 
@@ -72,7 +81,7 @@ class Symbols:
         """A number, or nested sequences of numbers, which become tuples."""
         if not free_symbols(tree):
             return Constant(self._constant(tree))
-        return self._formula(self._text(tree))
+        return _formula(self._text(tree))
 
     def size(self, number: int | torch.SymInt) -> Size:
         if isinstance(number, int):
@@ -103,11 +112,6 @@ class Symbols:
             return repr(tree)
         text: str = _FramePrinter(self.slots).doprint(tree.node.expr)
         return f"float({text})" if isinstance(tree, torch.SymFloat) else text
-
-    @staticmethod
-    def _formula(text: str) -> Formula:
-        # The text holds only numbers, operators and slots.
-        return Formula(eval(f"lambda frame: {text}", {"math": math, "torch": torch}))
 
     def _convert(self, expr: sympy.Expr) -> Size:
         if expr not in self._exprs:
@@ -141,5 +145,5 @@ class Symbols:
     def _argument(self, expr: sympy.Expr) -> fw.Expr:
         """A symbol, or an expression that the fusion cannot write, is computed here."""
         symbol = fw.Expr.symbol(f"n{len(self.arguments)}", signed=not expr.is_nonnegative)
-        self.arguments[expr] = symbol, self._formula(_FramePrinter(self.slots).doprint(expr))
+        self.arguments[expr] = symbol, formula_of(expr, self.slots)
         return symbol

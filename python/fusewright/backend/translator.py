@@ -66,7 +66,8 @@ class Translator:
         self._inputs = Inputs(self.script, self.symbols, self._placement)
         self._fallback = Fallback(self.script, self.symbols, self._placement, options, self.values)
 
-    def add_graph(self) -> None:
+    def add_graph(self, takes_all_inputs: bool = False) -> None:
+        """Otherwise the fusion has only those that it reads."""
         module = self._context.module
         graph = module.graph
         if any(map(has_partial_update, graph.find_nodes(op="call_function", target=_COPY))):
@@ -75,6 +76,8 @@ class Translator:
         given = self._inputs.placeholders(list(map(fake_of, placeholders)))
         for node, value in zip(placeholders, given, strict=True):
             self.values[node] = value
+            if takes_all_inputs and self._placement.is_ours(value.fake):
+                _ = value.symbolic
             # Dynamo guards the forward's layouts, but a hook may change a saved tensor's.
             if self._is_backward and self._placement.is_ours(value.fake):
                 if is_read_by_layout(node):

@@ -14,7 +14,9 @@ import torch
 from torch import fx
 from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.backends import cuda
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import _vmap_for_bhqkv
+from torch.nn.functional import scaled_dot_product_attention
 
 from .chains import HALVES, LONGEST_DEPTH
 from .fakes import all_equal, hint_of
@@ -46,11 +48,11 @@ def _attend(
 ) -> torch.Tensor:
     query, *others = _as_autocast_has(*operands)
     key, value = (
-        x.repeat_interleave(query.shape[1] // x.shape[1], 1).expand(query.shape[0], -1, -1, -1)
+        x.repeat_interleave(query.shape[1] // x.shape[1], 1).expand(*query.shape[:-2], -1, -1)
         for x in others
     )
-    scores = adjust(WIDE_PRODUCT(query, key.mT) * scale)
-    return torch._safe_softmax(scores.float(), -1).to(value.dtype) @ value
+    scores = WIDE_PRODUCT(query, key.mT) if query.dtype in HALVES else query @ key.mT
+    return torch._safe_softmax(adjust(scores * scale).to(scores.dtype), -1).to(value.dtype) @ value
 
 
 def has_few_queries(query: torch.Tensor, key: torch.Tensor) -> bool:
@@ -76,15 +78,47 @@ def decoding_step(
         or hint_of(key.shape[1]) > hint_of(query.shape[1])
     ):
         return None
+    return any_attention(query, key, value, mask, **settings)
+
+
+def any_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """`scaled_dot_product_attention`, with no kernel of a library's."""
+    operands = [query, key, value]
+    if (
+        dropout_p
+        or any(x.dim() != 4 or hint_of(x.shape[1]) > hint_of(query.shape[1]) for x in operands)
+        or hint_of(key.shape[0]) > hint_of(query.shape[0])
+    ):
+        with sdpa_kernel(SDPBackend.MATH):
+            return scaled_dot_product_attention(
+                query,
+                key,
+                value,
+                attn_mask,
+                dropout_p,
+                is_causal,
+                scale=scale,
+                enable_gqa=enable_gqa,
+            )
 
     def masked(scores: torch.Tensor) -> torch.Tensor:
-        if mask is not None and mask.dtype == torch.bool:
-            return torch.where(mask, scores, -math.inf)
-        return scores if mask is None else scores + _as_autocast_has(mask)[0]
+        if is_causal:
+            rows, columns = (torch.arange(n, device=scores.device) for n in scores.shape[-2:])
+            scores = torch.where(columns <= rows[:, None], scores, -math.inf)
+        if attn_mask is not None and attn_mask.dtype == torch.bool:
+            return torch.where(attn_mask, scores, -math.inf)
+        return scores if attn_mask is None else scores + _as_autocast_has(attn_mask)[0]
 
-    scale = settings.get("scale")
-    scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
-    return _attend([query, key, value], scale, masked)
+    return _attend(operands, int(query.shape[-1]) ** -0.5 if scale is None else scale, masked)
 
 
 def write_out_flex_attention(gm: fx.GraphModule, may_chain: bool) -> None:

@@ -54,7 +54,7 @@ def test_parameters_on_another_device_are_named():
         fw.explain(lambda x: model(x), meta(8, 64))
     with pytest.raises(RuntimeError, match="reduction dim"):
         fw.explain(model.to("meta"), meta(8, 63))
-    assert fw.explain(model, meta(512, 64)).fallback_ops == ["aten.addmm.default"]
+    assert fw.explain(model, meta(8, 64)).fallback_ops == ["aten.addmm.default"]
 
 
 def test_targets_go_by_name_or_architecture():
