@@ -184,6 +184,12 @@ class Decoder {
     return expr;
   }
 
+  static int64_t asConstant(int64_t value) {
+    constexpr int64_t kLargest = int64_t{1} << 62;
+    FW_CHECK(value >= -kLargest && value <= kLargest, "a constant is too large");
+    return value;
+  }
+
   Expr readEntry(const Json::array_t& entry) {
     constexpr size_t kMostOperands = 1024;
     FW_CHECK(entry.size() >= 2 && entry.size() <= kMostOperands, "an expression has ", entry.size(),
@@ -206,9 +212,9 @@ class Decoder {
     std::vector<Expr::Term> terms;
     for (size_t i = 2; i < entry.size(); ++i) {
       const auto [coefficient, monomial] = as<std::pair<int64_t, Expr>>(entry[i]);
-      terms.push_back({coefficient, asMonomial(monomial)});
+      terms.push_back({asConstant(coefficient), asMonomial(monomial)});
     }
-    return sumOf(std::move(terms), as<int64_t>(entry[1]));
+    return sumOf(std::move(terms), asConstant(as<int64_t>(entry[1])));
   }
 
   std::vector<std::pair<Expr, TreeSize>> exprs_;
