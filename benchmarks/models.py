@@ -34,6 +34,43 @@ def llama(batch=(4, 2048), **changes):
     return _on_random_text(hf.LlamaForCausalLM(hf.LlamaConfig(**settings | changes)), batch)
 
 
+def t5(batch=(32, 512), **changes):
+    """An encoder and a decoder, with a learned relative bias and padded inputs."""
+    settings = {"num_layers": 3, "dropout_rate": 0, "decoder_start_token_id": 0, "use_cache": False}
+    model = hf.T5ForConditionalGeneration(hf.T5Config(**settings | changes))
+    count, length = batch
+    text = torch.randint(model.config.vocab_size, batch)
+    is_token = torch.arange(length) < torch.randint(length // 2, length + 1, (count, 1))
+    labels = text[:, : length // 4].contiguous()
+    return model, lambda model: model(text, attention_mask=is_token.long(), labels=labels).loss
+
+
+def gemma2(batch=(4, 2048), **changes):
+    """Attention with a soft cap and a window, written out, and a cap on the logits."""
+    settings = {"num_hidden_layers": 4, "hidden_size": 1024, "intermediate_size": 4096}
+    settings |= {"head_dim": 128, "sliding_window": 512, "attn_implementation": "eager"}
+    settings |= {"vocab_size": 64000, "use_cache": False}
+    return _on_random_text(hf.Gemma2ForCausalLM(hf.Gemma2Config(**settings | changes)), batch)
+
+
+def _on_random_images(model, batch):
+    images = torch.randn(batch, dtype=torch.bfloat16)
+    labels = torch.randint(model.config.num_labels, batch[:1])
+    return model, lambda model: model(images.to(model.dtype), labels=labels).loss
+
+
+def swin(batch=(128, 3, 224, 224), **changes):
+    """Attention within shifted windows of an image."""
+    config = hf.SwinConfig(**{"depths": [2] * 4, "drop_path_rate": 0} | changes)
+    return _on_random_images(hf.SwinForImageClassification(config), batch)
+
+
+def convnext(batch=(128, 3, 224, 224), **changes):
+    """Depthwise convolutions, and layer norms in both layouts."""
+    config = hf.ConvNextConfig(**{"depths": [2] * 4} | changes)
+    return _on_random_images(hf.ConvNextForImageClassification(config), batch)
+
+
 def _normalized_convolution(inputs, outputs, size, stride=1):
     convolution = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
@@ -70,4 +107,4 @@ def resnet18(batch=(128, 3, 224, 224), widths=(64, 128, 256, 512), classes=1000)
     return network, loss_of
 
 
-MODELS = {make.__name__: make for make in (gpt2, bert, llama, resnet18)}
+MODELS = {make.__name__: make for make in (gpt2, bert, llama, t5, gemma2, swin, convnext, resnet18)}

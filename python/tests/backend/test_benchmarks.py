@@ -15,6 +15,15 @@ TINY_MODELS = {
     "bert": TINY_TEXT | {"num_hidden_layers": 1, "intermediate_size": 24},
     "llama": TINY_TEXT
     | {"num_hidden_layers": 1, "intermediate_size": 24, "num_key_value_heads": 1},
+    "t5": {"batch": (2, 16), "vocab_size": 61, "num_layers": 1}
+    | {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_heads": 2},
+    "gemma2": TINY_TEXT
+    | {"num_hidden_layers": 1, "intermediate_size": 24, "num_key_value_heads": 1}
+    | {"head_dim": 8, "sliding_window": 4},
+    "swin": {"batch": (8, 3, 16, 16), "image_size": 16, "embed_dim": 8, "window_size": 2}
+    | {"depths": [2], "num_heads": [2], "num_labels": 9},
+    "convnext": {"batch": (8, 3, 16, 16), "num_stages": 1, "depths": [1], "hidden_sizes": [8]}
+    | {"num_labels": 9},
     # In a smaller batch, one ReLU that rounds the other way can make either error 40 times larger.
     "resnet18": {"batch": (16, 3, 48, 48), "widths": (4,), "classes": 5},
 }
