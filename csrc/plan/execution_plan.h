@@ -54,6 +54,12 @@ struct ExecutionPlan {
   };
   // A recurrence that runs step by step; it is defined below.
   struct Loop;
+  // For reports, at the sizes that the plan was first made for.
+  struct Account {
+    std::vector<size_t> tensors = {};  // the ids of those of the fusion that the step computes
+    int64_t bytes = 0;                 // that it must read and write
+    std::optional<double> microseconds = std::nullopt;  // as the cost function expects
+  };
   struct Step {
     // The same object for as long as the Planner finds it right, across steps and across plans.
     std::shared_ptr<const kir::Kernel> kernel;
@@ -67,6 +73,7 @@ struct ExecutionPlan {
     std::vector<std::optional<Part>> parts = {};  // by output, unless none is one
     // Its kernel starts while that of the step before ends.
     bool overlaps_previous = false;
+    Account account = {};
 
     const Part* partOf(size_t output) const {
       return output < parts.size() && parts[output] ? &*parts[output] : nullptr;

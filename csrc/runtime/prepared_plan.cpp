@@ -262,7 +262,7 @@ void PreparedPlan::runLoop(size_t step, Slots& slots, const RunOptions& options)
   };
   // The arguments of these plans are not the caller's.
   RunOptions inner = options;
-  inner.release = nullptr;
+  inner.release = inner.before_step = nullptr;
   Arguments arguments;
   addWindows(loop.initial, 0, arguments);
   std::vector<Tensor> states =
@@ -298,6 +298,7 @@ std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, const RunOptio
   release(unread_arguments_);
   if (arena_layout_) slots.holdArena(allocateLike(*arena_layout_, options));
   for (size_t i = 0; i < steps_.size(); ++i) {
+    if (options.before_step) options.before_step(i);
     if (plan_.steps[i].external) {
       runExternal(i, slots, options);
     } else if (plan_.steps[i].loop) {
@@ -307,6 +308,7 @@ std::vector<Tensor> PreparedPlan::run(const Arguments& arguments, const RunOptio
     }
     release(plan_.steps[i].released);
   }
+  if (options.before_step) options.before_step(steps_.size());
   std::vector<Tensor> outputs;
   outputs.reserve(plan_.outputs.size());
   for (const ExecutionPlan::Slot& slot : plan_.outputs) outputs.push_back(slots.viewed(slot));

@@ -49,6 +49,8 @@ struct RunOptions {
   // Makes `step.call`, on `stream`. It gets the step's inputs and then the results that the plan
   // provides, whose memory it must not keep. It gives the other results, as `externals` does.
   Externals library = nullptr;
+  // Called ahead of each step of the plan with its number, and at the end with their count.
+  std::function<void(size_t step)> before_step = nullptr;
 };
 
 }  // namespace fusewright

@@ -40,6 +40,22 @@ std::string explainValues(const Candidate& candidate) {
   return text;
 }
 
+ExecutionPlan::Account accountOf(const BoundFusion& bound, const Candidate& candidate,
+                                 const Target& target) {
+  ExecutionPlan::Account account{.bytes = static_cast<int64_t>(candidate.work.bytes),
+                                 .microseconds = estimateTime(candidate.work, target)};
+  const auto note = [&](const TensorView* tensor) {
+    if (tensor->fusion() == &bound.fusion()) account.tensors.push_back(tensor->id());
+  };
+  for (const Stage& stage : candidate.graph->stages) {
+    for (const Stage::Node& node : stage.nodes) {
+      if (node.operation != nullptr) note(node.operation->outputs[0]);
+    }
+  }
+  std::ranges::for_each(candidate.graph->results(), note);
+  return account;
+}
+
 class PlanWriter {
  public:
   PlanWriter(const BoundFusion& bound, KernelCache& cache, Partition partition, RangePlan& range,
@@ -76,7 +92,10 @@ class PlanWriter {
         addKernels(planned, planned.graph, planned.why_apart);
       } else if (const auto parts = recurrences.find(planned.external[0]);
                  parts != recurrences.end()) {
-        addRecurrence(planRecurrence(bound_, parts->second, cache_, plan_fusion));
+        const PlannedRecurrence recurrence =
+            planRecurrence(bound_, parts->second, cache_, plan_fusion);
+        addRecurrence(recurrence);
+        accountFor(*planned.external[0], planned.inputs, recurrence.results);
       } else {
         addExternalStep(planned);
       }
@@ -143,6 +162,18 @@ class PlanWriter {
     return plan_.steps.emplace_back(std::move(step));
   }
 
+  // For the last step, which reads and writes whole tensors.
+  void accountFor(const Operation& call, std::vector<const TensorView*> inputs,
+                  const std::vector<const TensorView*>& results) {
+    ExecutionPlan::Account& account = plan_.steps.back().account;
+    account.tensors = {call.outputs[0]->id()};
+    for (const TensorView* result : results) {
+      if (result != nullptr) account.tensors.push_back(inputs.emplace_back(result)->id());
+    }
+    for (const TensorView* tensor : std::unordered_set(inputs.begin(), inputs.end()))
+      account.bytes += bound_.bytesOf(tensor);
+  }
+
   void addExternalStep(const PlannedKernel& planned) {
     const Operation& call = *planned.external[0];
     if (call.overwrites) {
@@ -156,6 +187,7 @@ class PlanWriter {
     addExternalStep(
         {.id = call.external_id.value_or(0), .name = call.name, .overwrites = call.overwrites},
         call.library_call.get(), planned.inputs, results);
+    accountFor(call, planned.inputs, results);
   }
 
   void addExternalStep(ExecutionPlan::External external, const LibraryCall* call,
@@ -202,6 +234,7 @@ class PlanWriter {
     if (const LibraryOffer* offer = candidate.offer) {
       addExternalStep({offer->id, offer->name}, &offer->call, planned.inputs,
                       {fusion_.tensor(offer->result)});
+      plan_.steps.back().account = accountOf(bound_, candidate, cache_.target());
     } else if (candidate.rest) {
       for (const TensorView* result : candidate.graph->results()) {
         if (result->fusion() != &fusion_)
@@ -315,6 +348,7 @@ class PlanWriter {
                                 : nullptr;
     ExecutionPlan::Step& step = newStep({lowered.kernel, lowered.candidate.name}, lowered.inputs);
     step.overlaps_previous = why_early != nullptr;
+    step.account = accountOf(bound_, lowered.candidate, cache_.target());
     for (const TensorView* result : graph.results()) {
       // A scatter into a tensor of the plan's own keeps that tensor's slot, and so its memory.
       const TensorView* owner = overwrittenBy(result) != nullptr ? memoryOwnerOf(result) : nullptr;

@@ -3,10 +3,12 @@
 import html
 import os
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import fusewright as fw
+from fusewright.explain_steps import StepReport
 
 _STYLE = """
 .fusewright { font: 14px system-ui, sans-serif; }
@@ -36,7 +38,14 @@ class KernelReport:
 class GraphReport:
     """One graph, which is one plan. A graph break or a backward pass makes another."""
 
-    def __init__(self, kind: str, plan: fw.ExecutionPlan | None, fallback_ops: list[str]) -> None:
+    def __init__(
+        self,
+        kind: str,
+        plan: fw.ExecutionPlan | None,
+        fallback_ops: list[str],
+        steps: Sequence[StepReport] = (),
+    ) -> None:
+        self.steps = list(steps)
         self.kind = kind  # "inference", "forward" or "backward"
         self.fallback_ops = fallback_ops
         # Every step in order, with the reason for each cut.
@@ -67,6 +76,34 @@ class GraphReport:
             for number, k in zip(self._steps, self.kernels, strict=True)
         ]
 
+    def times(self) -> list[tuple[str, ...]]:
+        """A table with its headings and totals, unless there is no step."""
+        if not self.steps:
+            return []
+        is_measured = self.steps[0].measured_us is not None
+        times = [each.measured_us if is_measured else each.estimated_us for each in self.steps]
+        figures = [
+            (us, each.floor_us, each.size_bytes / 1e6)
+            for us, each in zip(times, self.steps, strict=True)
+        ]
+        # A call to ATen that has no estimate counts as its floor.
+        totals = map(
+            sum, zip(*((us or floor, floor, mb) for us, floor, mb in figures), strict=True)
+        )
+
+        def cells(numbers: Iterable[float | None]) -> list[str]:
+            return ["-" if each is None else f"{each:.1f}" for each in numbers]
+
+        heading = "measured us" if is_measured else "expected us"
+        return [
+            ("step", heading, "floor us", "MB", "work", "source"),
+            *(
+                (str(i), *cells(figures[i]), step.work(), "; ".join(step.sources))
+                for i, step in enumerate(self.steps)
+            ),
+            ("all", *cells(totals), "", ""),
+        ]
+
     def global_memory(self) -> str:
         assert self.arena is not None
         size, bound = self.arena.size_bytes, self.arena.lower_bound_bytes
@@ -79,6 +116,11 @@ class GraphReport:
         counts = Counter(self.fallback_ops).most_common()
         names = [name if count == 1 else f"{name} ({count} times)" for name, count in counts]
         return "Through ATen: " + (", ".join(names) or "nothing")
+
+
+def _aligned(table: list[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
 def _counted(count: int, noun: str) -> str:
@@ -104,17 +146,21 @@ class Report:
         lines = [self._title()]
         for number, graph in enumerate(self.graphs):
             lines += ["", f"Graph {number} ({graph.kind})"]
-            table = [_COLUMNS, *graph.rows()] if graph.kernels else []
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+            lines += _aligned([_COLUMNS, *graph.rows()] if graph.kernels else [])
             lines.append("  " + graph.through_aten())
             lines += ["  " + graph.global_memory()] if graph.arena else []
+            lines += ["", *_aligned(graph.times())] if graph.steps else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: tuple[str, ...]) -> str:
             return (
                 "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            )
+
+        def table(headings: tuple[str, ...], *rows: tuple[str, ...]) -> str:
+            return (
+                f"<table>{row('th', headings)}{''.join(row('td', each) for each in rows)}</table>"
             )
 
         def folded(summary: str, content: str) -> str:
@@ -129,13 +175,10 @@ class Report:
         for number, graph in enumerate(self.graphs):
             parts.append(f"<h3>Graph {number} ({graph.kind})</h3>")
             rows = graph.rows()
+            if graph.steps:
+                parts.append(table(*graph.times()))
             if rows:
-                parts += [
-                    "<table>",
-                    row("th", _COLUMNS),
-                    *(row("td", each) for each in rows),
-                    "</table>",
-                ]
+                parts.append(table(_COLUMNS, *rows))
                 parts.append(
                     folded("Steps and cuts", f"<pre>{html.escape(graph.explanation)}</pre>")
                 )

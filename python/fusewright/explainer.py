@@ -17,9 +17,10 @@ from fusewright.backend.fakes import fake_of, hint_of, is_plain, tensors_in
 from fusewright.backend.options import Options, parse_options
 from fusewright.backend.parts import PartFacts
 from fusewright.backend.tracing import compile_with_autograd, devices_of
-from fusewright.backend.translator import translate
+from fusewright.backend.translator import Translator
 from fusewright.explain_meta import meta_tensors_as_gpu, use_fused_attention
 from fusewright.explain_report import GraphReport, Report
+from fusewright.explain_steps import steps_of
 from fusewright.explain_undo import changing_nothing
 
 
@@ -64,18 +65,33 @@ def explain(
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=backward):
             return compile_with_autograd(gm, example_inputs, device, record, settings, caches=False)
 
-    # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
-    fresh = types.FunctionType(_call.__code__.replace(), globals())
-    limit = torch._dynamo.config.accumulated_recompile_limit
     with (
-        torch._dynamo.config.patch(recompile_limit=limit),
+        compiled_apart(backend) as call,
         _naming_mixed_devices(fn, args, kwargs),
         meta_tensors_as_gpu(),
         changing_nothing() as journal,
     ):
-        torch.compile(fresh, backend=backend, dynamic=False)(fn, args, kwargs)
+        call(fn, args, kwargs)
     with changing_nothing():  # planning draws a seed
-        return Report(limits.name, [_describe(*part, settings, limits) for part in parts])
+        graphs = [_describe(*each, settings, limits) for each in parts]
+    return Report(limits.name, graphs)
+
+
+def _describe(
+    module: fx.GraphModule, kind: str, device: torch.device, options: Options, target: fw.Target
+) -> GraphReport:
+    """tools/corpus wraps this, in every commit that it compares, to plan for many targets."""
+    return Part(module, kind, device, options).report(target)
+
+
+@contextlib.contextmanager
+def compiled_apart(backend: Callable[..., Any]) -> Iterator[Callable[..., Any]]:
+    """Gives a function of `fn`, its arguments and its keyword arguments."""
+    # Dynamo keeps a few compilations for each code object. A fresh one leaves the user's alone.
+    fresh = types.FunctionType(_call.__code__.replace(), globals())
+    limit = torch._dynamo.config.accumulated_recompile_limit
+    with torch._dynamo.config.patch(recompile_limit=limit):
+        yield torch.compile(fresh, backend=backend, dynamic=False)
 
 
 def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -107,13 +123,21 @@ def _naming_mixed_devices(*call: Any) -> Iterator[None]:
         ) from error
 
 
-def _describe(
-    module: fx.GraphModule, kind: str, device: torch.device, options: Options, target: fw.Target
-) -> GraphReport:
-    program = translate(module, device, options, kind == "backward")
-    fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
-    plan = program.plan([_stand_in(fake, device) for fake in fakes], target)
-    return GraphReport(kind, plan, program.script.fallbacks_in(plan))
+class Part:
+    """One graph, translated."""
+
+    def __init__(
+        self, module: fx.GraphModule, kind: str, device: torch.device, options: Options
+    ) -> None:
+        self._kind, self._device = kind, device
+        self._fakes = [fake_of(node) for node in module.graph.find_nodes(op="placeholder")]
+        self._translator = Translator(module, device, options, kind == "backward")
+        self.program = self._translator.program()
+
+    def report(self, target: fw.Target, measured: Sequence[float] = ()) -> GraphReport:
+        plan = self.program.plan([_stand_in(fake, self._device) for fake in self._fakes], target)
+        steps = steps_of(plan, self._translator, target, measured) if plan else []
+        return GraphReport(self._kind, plan, self.program.script.fallbacks_in(plan), steps)
 
 
 def _stand_in(fake: Any, device: torch.device) -> Any:

@@ -137,9 +137,7 @@ class ExportedFusion:
         def record(traced: fx.GraphModule, _: PartFacts) -> Any:
             _give_outputs_memory(traced.graph)
             translator = Translator(traced, device, Options(), is_backward=False)
-            with translator.fusion:
-                translator.add_graph(takes_all_inputs=True)
-            scripts.append(translator.script)
+            scripts.append(translator.program(takes_all_inputs=True).script)
             return torch._functorch.aot_autograd.make_boxed_func(traced)
 
         with torch.no_grad(), meta_tensors_as_gpu(), tracing(TracingContext(mode)):

@@ -40,6 +40,12 @@ Call::Call(nb::handle arguments, const Options& options)
       return runExternal(externals, step, std::move(inputs), device);
     };
   }
+  if (!options.before_step.is_none()) {
+    options_.before_step = [before_step = options.before_step](size_t step) {
+      const nb::gil_scoped_acquire gil;
+      before_step(step);
+    };
+  }
   if (!options.progress.is_none()) {
     options_.progress = [progress = options.progress](size_t done, size_t total) {
       const nb::gil_scoped_acquire gil;

@@ -14,6 +14,7 @@ class Call {
     nb::handle progress = nb::none();
     nb::handle device = nb::none();
     Copies copies = Copies::OfNegatedViews;
+    nb::handle before_step = nb::none();
   };
 
   Call(nb::handle arguments, const Options& options);

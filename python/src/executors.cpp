@@ -61,8 +61,8 @@ struct Bound {
 using Automatic = Bound<FusionExecutorCache>;
 
 nb::list runBoxed(Automatic& self, nb::list arguments, nb::handle externals, bool simulate,
-                  nb::handle progress, nb::handle device) {
-  Call call(arguments, {externals, simulate, progress, device, Copies::WhereNeeded});
+                  nb::handle progress, nb::handle device, nb::handle before_step) {
+  Call call(arguments, {externals, simulate, progress, device, Copies::WhereNeeded, before_step});
   const auto copied = self.updated.copied(arguments, call.arguments());
   arguments.clear();
   nb::list outputs = call.run(self.executor);
@@ -91,7 +91,8 @@ BoundPlan planFor(Automatic& self, const nb::args& objects, const std::optional<
   "collections.abc.Sequence[torch.Tensor]] | None = None, "
 #define FW_CALL_OPTIONS                                                                            \
   "simulate: bool = False, progress: collections.abc.Callable[[int, int], object] | None = None, " \
-  "device: torch.device | str | None = None) -> list[torch.Tensor]"
+  "device: torch.device | str | None = None"
+#define FW_TENSORS ") -> list[torch.Tensor]"
 
 void bindAutomatic(nb::module_& m) {
   nb::class_<Automatic>(m, "FusionExecutorCache", "Schedules and runs a copy of a fusion.")
@@ -111,15 +112,17 @@ void bindAutomatic(nb::module_& m) {
           "arguments"_a, "externals"_a = nb::none(), "simulate"_a = false,
           "progress"_a = nb::none(), "device"_a = nb::none(),
           nb::sig(
-              "def __call__(self, *arguments: torch.Tensor | float, " FW_EXTERNALS FW_CALL_OPTIONS),
+              "def __call__(self, *arguments: torch.Tensor | float, " FW_EXTERNALS FW_CALL_OPTIONS
+                  FW_TENSORS),
           "Gives a tensor for each output. Autograd does not record the call.")
-      .def(
-          "run_boxed", &runBoxed, "arguments"_a, "externals"_a = nb::none(), "simulate"_a = false,
-          "progress"_a = nb::none(), "device"_a = nb::none(),
-          nb::sig("def run_boxed(self, arguments: list[typing.Any], " FW_EXTERNALS FW_CALL_OPTIONS),
-          "Empties the list, and lets go of each tensor after its last reader. It leaves the "
-          "version counters of updated inputs to the caller. Zero tensors and misaligned ones, "
-          "which a plain call refuses, are copied.")
+      .def("run_boxed", &runBoxed, "arguments"_a, "externals"_a = nb::none(), "simulate"_a = false,
+           "progress"_a = nb::none(), "device"_a = nb::none(), "before_step"_a = nb::none(),
+           nb::sig(
+               "def run_boxed(self, arguments: list[typing.Any], " FW_EXTERNALS FW_CALL_OPTIONS
+               ", before_step: collections.abc.Callable[[int], object] | None = None" FW_TENSORS),
+           "Empties the list, and lets go of each tensor after its last reader. It leaves the "
+           "version counters of updated inputs to the caller. Zero tensors and misaligned ones, "
+           "which a plain call refuses, are copied.")
       .def("plan", &planFor, "arguments"_a, "target"_a = nb::none(),
            nb::sig("def plan(self, *arguments: torch.Tensor | float, "
                    "target: Target | str | None = None) -> ExecutionPlan"),
@@ -169,7 +172,8 @@ void bindByHand(nb::module_& m) {
             return self.get()->call(arguments, {nb::none(), simulate, progress, device});
           },
           "arguments"_a, "simulate"_a = false, "progress"_a = nb::none(), "device"_a = nb::none(),
-          nb::sig("def __call__(self, *arguments: torch.Tensor | float, " FW_CALL_OPTIONS))
+          nb::sig(
+              "def __call__(self, *arguments: torch.Tensor | float, " FW_CALL_OPTIONS FW_TENSORS))
       .def_prop_ro(
           "kernel",
           [](const ByHand& self) {

@@ -61,6 +61,7 @@ void bindFusion(nb::module_& m) {
   nb::class_<Fusion>(m, "Fusion", "A graph. Within `with`, new inputs and constants join it.",
                      nb::is_final(), nb::is_weak_referenceable())
       .def(nb::init<>())
+      .def_prop_ro("_tensor_count", &Fusion::tensorCount)
       .def(
           "copy", [](const Fusion& self) { return new Fusion(self); },
           nb::rv_policy::take_ownership)

@@ -1,4 +1,5 @@
 // Enumerations, targets and LowerOptions.
+#include "machine/machine.h"
 #include "module.h"
 
 namespace fusewright::python {
@@ -55,6 +56,13 @@ void bindOptions(nb::module_& m) {
           "named", [](const std::string& name) { return Target::named(name); }, "name"_a,
           "By card, such as 'a100', or by architecture, such as 'sm_86'.")
       .def_ro("name", &Target::name)
+      .def_ro("_bytes_per_microsecond", &Target::bytes_per_microsecond)
+      .def_prop_ro("_multiply_adds_per_microsecond",
+                   [](const Target& self) {
+                     const Rates rates = machineOf(self).rates;
+                     return std::max(rates.warp_mma, rates.group_mma) *
+                            static_cast<double>(self.sm_count);
+                   })
       .def_ro("architecture", &Target::architecture)
       .def_ro("sm_count", &Target::sm_count)
       .def_ro("shared_bytes_per_block", &Target::shared_bytes_per_block)

@@ -116,6 +116,8 @@ BoundPlan::BoundPlan(const ExecutionPlan& plan, const Arguments& arguments)
   std::vector<Bindings> bindings = bindSteps(plan, arguments);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const ExecutionPlan::Step& step = plan.steps[i];
+    accounts.emplace_back(step.external ? "" : step.scheduler, step.account.tensors,
+                          step.account.bytes, step.account.microseconds);
     if (step.external) {
       steps.emplace_back(*step.external);
     } else if (step.loop) {
@@ -175,6 +177,7 @@ void bindPlans(nb::module_& m) {
       .def_prop_ro("externals", &stepsOf<ExecutionPlan::External>, nb::rv_policy::move)
       .def_ro("explanation", &BoundPlan::explanation)
       .def_ro("arena", &BoundPlan::arena)
+      .def_ro("_accounts", &BoundPlan::accounts)
       .def("__str__", [](const BoundPlan& self) { return self.explanation; });
 
   m.def("lower", &lowerFor, "fusion"_a, "arguments"_a, "options"_a = nb::none(),

@@ -16,6 +16,9 @@ struct BoundPlan {
   std::vector<std::variant<BoundKernel, ExecutionPlan::External>> steps;
   std::string explanation;
   ArenaPlan arena;
+  // For each step of the plan itself: its name, its tensors, its bytes and its expected time.
+  std::vector<std::tuple<std::string, std::vector<size_t>, int64_t, std::optional<double>>>
+      accounts;
 
   BoundPlan(const ExecutionPlan& plan, const Arguments& arguments);
 };

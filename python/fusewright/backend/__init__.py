@@ -24,9 +24,8 @@ def compile_graph(
 ) -> Callable[..., Any]:
     settings = parse_options(options, mode)
     devices = devices_of(gm)
-    usable = [device for device in devices if device.type == "cuda"]
-    usable += [device for device in devices if device.type == "cpu" and settings.simulate]
-    if not usable:
+    device = settings.device_among(devices)
+    if device is None:
         if settings.fallback == "error" and devices_of(gm, least_rank=1):
             raise FallbackError(
                 f"a graph on {devices[0]} would run through ATen, but the option fallback is "
@@ -37,12 +36,12 @@ def compile_graph(
     shortcuts = []
 
     def compile_part(module: fx.GraphModule, facts: PartFacts) -> Program | Replayer:
-        program = translate(module, usable[0], settings, is_backward=facts.kind == "backward")
-        if settings.cuda_graphs and has_cuda_graphs(usable[0]):
-            return Replayer(program, module.graph, facts, usable[0])
+        program = translate(module, device, settings, is_backward=facts.kind == "backward")
+        if settings.cuda_graphs and has_cuda_graphs(device):
+            return Replayer(program, module.graph, facts, device)
         if facts.has_plain_calls:
             shortcuts.append(program.direct_call())
         return program
 
-    compiled = compile_with_autograd(gm, example_inputs, usable[0], compile_part, settings)
+    compiled = compile_with_autograd(gm, example_inputs, device, compile_part, settings)
     return shortcuts[0] if shortcuts and shortcuts[0] is not None else compiled

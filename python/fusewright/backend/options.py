@@ -1,7 +1,9 @@
 """What `torch.compile(mode=..., options=...)` may say."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+
+import torch
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 # No choice of ours is made by timing, so the modes differ in nothing else.
@@ -22,6 +24,12 @@ class Options:
     cuda_graphs: bool = False
     deterministic: bool = False
     chunk_bytes: int | None = None  # by default it follows from the GPU's memory
+
+    def device_among(self, devices: Sequence[torch.device]) -> torch.device | None:
+        """The one that kernels are generated for."""
+        usable = [device for device in devices if device.type == "cuda"]
+        usable += [device for device in devices if device.type == "cpu" and self.simulate]
+        return usable[0] if usable else None
 
 
 def parse_options(given: Mapping[str, object] | None, mode: str | None = None) -> Options:

@@ -77,6 +77,7 @@ class Program:
         # way. It is set on the instance, since that is what wrappers copy.
         self._boxed_call = True
         self.script = script
+        self.before_step: Callable[[int], object] | None = None  # as RunOptions has it
         self._rest_of_frame = script.frame[script.input_count :]
         self._released_at_start = _plan_releases(script, kept)
         self._cache = fw.FusionExecutorCache(script.fusion) if script.needs_plan else None
@@ -114,6 +115,7 @@ class Program:
                 self._simulate,
                 show_progress,
                 self._device,
+                self.before_step,
             )
             for slot, result in zip(script.result_slots, results, strict=True):
                 frame[slot] = result

@@ -42,10 +42,7 @@ def translate(
     is_backward: bool,
 ) -> Program:
     """Kernels are generated for the tensors on `device`."""
-    translator = Translator(module, device, options, is_backward)
-    with translator.fusion:
-        translator.add_graph()
-    return Program(translator.script, set(translator.symbols.slots.values()), device)
+    return Translator(module, device, options, is_backward).program()
 
 
 class Translator:
@@ -54,6 +51,9 @@ class Translator:
     ) -> None:
         self.fusion = fw.Fusion()
         self.script = Script(self.fusion)
+        # For reports: each node with the count of the fusion's tensors after it.
+        self.origins: list[tuple[int, fx.Node]] = []
+        self.why_aten: dict[fx.Node, str] = {}
         self._options = options
         self._is_backward = is_backward
         # Then the planner weighs each product's kernel against cuBLAS.
@@ -66,8 +66,13 @@ class Translator:
         self._inputs = Inputs(self.script, self.symbols, self._placement)
         self._fallback = Fallback(self.script, self.symbols, self._placement, options, self.values)
 
-    def add_graph(self, takes_all_inputs: bool = False) -> None:
+    def program(self, takes_all_inputs: bool = False) -> Program:
         """Otherwise the fusion has only those that it reads."""
+        with self.fusion:
+            self._add_graph(takes_all_inputs)
+        return Program(self.script, set(self.symbols.slots.values()), self._placement.device)
+
+    def _add_graph(self, takes_all_inputs: bool) -> None:
         module = self._context.module
         graph = module.graph
         if any(map(has_partial_update, graph.find_nodes(op="call_function", target=_COPY))):
@@ -105,6 +110,7 @@ class Translator:
                 self.script.outputs = self._fallback.outputs(node.args[0])
             if node.op == "placeholder" or node.target is window:
                 self.values[node].is_written_by_plan = bool(storages_of(node) & written)
+            self.origins.append((self.fusion._tensor_count, node))
         self._inputs.finish()
 
     def _is_placed(self, view: torch.Tensor) -> bool:
@@ -122,32 +128,44 @@ class Translator:
         if is_number(fake) and self._follows_from_sizes(node):
             return Value(fake, define=lambda: self._inputs.number(fake), is_early=True)
         if mutates(node) or any(value.is_late for value in inputs):
+            self.why_aten[node] = "it changes memory in place, or follows a call that does"
             return self._fallback.call(node, is_late=True)
         if self._is_host_work(node, inputs):
             slot = self._inputs.step(node.target, *self._fallback.operands(node))
             return self._inputs.value(fake, slot)
         results = tensors_in(fake)
+        objection = self._objection_to(node)
         if results and all(map(self._placement.is_ours, results)):
             if node.target in VIEWS and self._is_view(node):
                 return self._view(node)
-            if self._has_lowering(node) and not any(map(may_overlap, results)):
-                try:
+            if objection is None:
+                with suppress(Unsupported):
                     return self._generate(node)
-                except Unsupported:
-                    pass
+        self.why_aten[node] = objection or "it is not generated for such arguments"
         return self._fallback.call(node, is_late=False)
 
     def _op(self, node: fx.Node) -> Op:
         return Op(node, self._context, self.values)
 
-    def _has_lowering(self, node: fx.Node) -> bool:
-        if node.target not in LOWERINGS or self._has_overflowing_scalar(node):
-            return False
-        if node.target in PRODUCTS:
-            if self._options.matmul == "aten" or fake_of(node).dtype not in _HALVES:
-                return False
-            return not self._may_choose_library or self._fallback.may_offer(node)
-        return True
+    def _objection_to(self, node: fx.Node) -> str | None:
+        if node.target not in LOWERINGS:
+            return "this operator is never generated"
+        results = tensors_in(fake_of(node))
+        if not results or not all(map(self._placement.is_ours, results)):
+            return "kernels cannot hold its result, for its type, device or size"
+        if self._has_overflowing_scalar(node):
+            return "a number among its arguments overflows its type"
+        if any(map(may_overlap, results)):
+            return "the elements of its result overlap"
+        if node.target not in PRODUCTS:
+            return None
+        if self._options.matmul == "aten":
+            return "the option matmul is 'aten'"
+        if fake_of(node).dtype not in _HALVES:
+            return "only products of half types are generated"
+        if self._may_choose_library and not self._fallback.may_offer(node):
+            return "it is scaled or empty, or only ATen can read an operand"
+        return None
 
     def _has_overflowing_scalar(self, node: fx.Node) -> bool:
         if not isinstance(node.target, torch._ops.OpOverload):
@@ -203,6 +221,7 @@ class Translator:
             value = self._computed(op, fake, lowered)
             if node.target in PRODUCTS and self._may_choose_library:
                 self._fallback.offer(node, value)
+                self.why_aten[node] = "cuBLAS is expected to be at least as fast"
             return value
         pairs = zip(fake, lowered, strict=True)
         return Value(fake, parts=[self._computed(op, each, tensor) for each, tensor in pairs])
@@ -235,6 +254,7 @@ class Translator:
                 new = lower_scatter(self._op(node), is_in_place=True)
                 self.script.has_kernels = self.script.needs_plan = True
                 return Value(old.fake, define=lambda: new)
+        self.why_aten[node] = "it updates a part of an input in a way that is not generated"
         return self._fallback.overwrite(node)
 
     def _overwrite(self, copy: fx.Node) -> Value:
