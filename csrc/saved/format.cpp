@@ -179,7 +179,7 @@ class Decoder {
   }
 
   // A sum within a product would be multiplied out.
-  static const Expr& asMonomial(const Expr& expr) {
+  static Expr asMonomial(Expr expr) {
     FW_CHECK(expr.kind() != Expr::Kind::Sum && !expr.asConstant(), "a term is no monomial");
     return expr;
   }

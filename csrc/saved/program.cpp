@@ -173,10 +173,10 @@ struct SavedProgram::State {
 
 SavedProgram::SavedProgram(const std::string& path) : SavedProgram(path, nullptr) {}
 
-SavedProgram::SavedProgram(const std::string& path, Simulate simulate) {
+SavedProgram::SavedProgram(const std::string& path, const Simulate& simulate) {
   const saved::MappedFile file = saved::mapFile(path);
   try {
-    state_ = std::make_unique<State>(file.bytes, std::move(simulate));
+    state_ = std::make_unique<State>(file.bytes, simulate);
   } catch (const Error& error) {
     throw Error(str("cannot load ", path, ": ", error.what()));
   }

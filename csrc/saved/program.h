@@ -39,7 +39,7 @@ class SavedProgram {
   friend class ProgramSaver;
   using Simulate =
       std::function<std::vector<Tensor>(size_t target, size_t kernel, const Arguments&)>;
-  SavedProgram(const std::string& path, Simulate simulate);
+  SavedProgram(const std::string& path, const Simulate& simulate);
 
   struct State;
   std::unique_ptr<State> state_;

@@ -18,7 +18,7 @@ from fusewright.backend.fakes import arguments_of, fake_of, hint_of, tensors_in
 from fusewright.backend.lowerings import is_alias
 from fusewright.backend.translator import Translator
 
-_LIBRARIES = tuple(str(Path(each.__file__).parent) + "/" for each in (torch, fw))
+_LIBRARIES = tuple(f"{each.__path__[0]}/" for each in (torch, fw))
 _MOST_SHOWN = 4
 _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "wide_product")
 

@@ -73,11 +73,15 @@ def save(
     path = Path(path)
     if path == _weights_beside(path):
         raise ValueError(f"{path} is the name for the program's weights; choose another suffix")
-    chosen = [targets] if isinstance(targets, str | fw.Target) else list(targets)
+    chosen: list[str | fw.Target] = (
+        [targets] if isinstance(targets, str | fw.Target) else list(targets)
+    )
     if isinstance(program, fw.Fusion):
         limits = [(*axis, *ends) for axis, ends in (ranges or {}).items()]
-        settings = chosen, limits, [], 0, None, allow_handlers
-        return SavedProgram(_core._save(program, list(example), str(path), *settings), path)
+        saved = _core._save(
+            program, list(example), str(path), chosen, limits, [], 0, None, allow_handlers
+        )
+        return SavedProgram(saved, path)
     if not isinstance(program, torch.export.ExportedProgram):
         raise TypeError(
             f"save takes a Fusion or the result of torch.export.export, but got {type(program)}"

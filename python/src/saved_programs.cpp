@@ -21,7 +21,8 @@ SavedProgram saveFusion(const Fusion& original, const nb::list& example, const s
   for (const auto& [input, axis, least, most] : ranges)
     options.ranges.push_back({input, axis, least, most});
   const Arguments arguments = standInsFor(example);
-  const Fusion fusion = original;  // another thread may change it
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may change it
+  const Fusion fusion = original;
   const nb::gil_scoped_release release;
   return saveProgram(fusion, arguments, path, options);
 }

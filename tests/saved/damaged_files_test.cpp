@@ -105,7 +105,7 @@ void alterJson(std::string& text, std::mt19937& random) {
 TEST_F(SavedFile, ThousandsOfAlteredFilesLoadOrAreRefused) {
   const std::string sample = readFile(samplePath());
   const size_t json_bytes = wordAt(sample, kJsonBytes);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat
   int loaded = 0;
   constexpr int kFiles = 4000;
   for (int i = 0; i < kFiles; ++i) {

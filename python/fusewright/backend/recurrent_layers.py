@@ -96,7 +96,7 @@ def _wide(x: torch.Tensor) -> torch.Tensor:
 
 
 def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return WIDE_PRODUCT(a, b) if a.dtype in HALVES else a @ b  # type: ignore[no-any-return]
+    return WIDE_PRODUCT(a, b) if a.dtype in HALVES else a @ b
 
 
 def _scan(step: Callable[..., Tensors], initial: Tensors, steps: Tensors, *others: Any) -> Tensors:
@@ -119,7 +119,7 @@ class _Layer(torch.autograd.Function):
             *states, x, weight, bias = arguments
             hidden = _wide((_product(states[0], weight.t()) + bias).to(weight.dtype))
             parts = (each.chunk(cell.gates, -1) for each in (_wide(x), hidden))
-            first, *others = cell.forward(*parts, list(map(_wide, states)))  # type: ignore[call-arg, arg-type]
+            first, *others = cell.forward(*parts, list(map(_wide, states)))  # type: ignore[call-arg]
             return [first.to(weight.dtype), *others] * 2
 
         # Nor may an operand, and cuDNN's parameters are all views of one tensor.
@@ -195,7 +195,7 @@ def _layers(
             if projection is not None:  # it joins the weight, but for the first step
                 terms = torch.cat([terms[:1] + F.linear(states[0], of_hidden), terms[1:]])
                 of_hidden, states[0] = of_hidden @ projection, torch.zeros_like(states[1]).to(dtype)
-            y, *rest = _Layer.apply(_CELLS[name], terms, of_hidden, bias, *states)
+            y, *rest = _Layer.apply(_CELLS[name], terms, of_hidden, bias, *states)  # type: ignore[no-untyped-call]
             y = y if projection is None else F.linear(y, projection)
             last.append([y[-1], *rest])
             halves.append(y.flip(0) if is_reversed else y)

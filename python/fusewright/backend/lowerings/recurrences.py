@@ -53,7 +53,8 @@ def _lower(outer: Op, graph: fx.Graph, arguments: Sequence[Any]) -> list[Tensor 
             is_one = isinstance(fake, torch.Tensor)
             result = fitted(fake, result) if is_one else list(map(fitted, fake, result))
         values[node] = Value(fake, _symbolic=result)
-    return [each and values[each].symbolic for each in graph.output_node().args[0]]
+    outputs: Any = graph.output_node().args[0]
+    return [each and values[each].symbolic for each in outputs]
 
 
 def _scan(op: Op) -> list[Tensor | None]:
