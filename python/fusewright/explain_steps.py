@@ -58,7 +58,11 @@ def _source_of(node: fx.Node) -> tuple[str, str]:
 def _sources_of(nodes: list[fx.Node]) -> list[str]:
     """The first and the last."""
     known = [each for each in map(_source_of, nodes) if any(each)]
-    return list(dict.fromkeys(" in ".join(filter(None, each)) for each in known[:1] + known[-1:]))
+    texts = [
+        f"{line} in {module}" if line and module else line or f"module {module}"
+        for line, module in known[:1] + known[-1:]
+    ]
+    return list(dict.fromkeys(texts))
 
 
 def _multiply_adds(node: fx.Node) -> int:

@@ -90,5 +90,5 @@ def test_a_modules_name_stays_text():
     model = nn.Sequential()
     model.add_module("<b>", nn.LayerNorm(4))
     page = fw.explain(model, torch.ones(2, 4)).to_html()
-    assert "&lt;b&gt;" in page
+    assert "module &lt;b&gt;" in page
     assert "<b>" not in page
