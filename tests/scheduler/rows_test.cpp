@@ -136,6 +136,15 @@ TEST_F(Rows, ResidentBlocksTellWhereEachValueIsKept) {
   EXPECT_THAT(text, HasSubstr("keeps in shared memory " + describe(x) + "\n"));
 }
 
+TEST_F(Rows, ASumOverAnOuterAxisMayHaveNoColumns) {
+  TensorView* x = makeConcreteTensor({12, -1, 0});
+  fusion.addInput(x);
+  fusion.addOutput(Welford(x, {1}).avg);
+  fusion.addOutput(sum(x, {0, 2}));
+  const Arguments inputs{Tensor::empty({12, 5, 0})};
+  testValidate(fusion, FusionExecutorCache(fusion).run(inputs), inputs);
+}
+
 TEST_F(Rows, TooManyColumnsForOneBlockAreSummedApart) {
   TensorView* x = rows(3, 40'000, Float);
   EXPECT_THAT(validated({sum(x, {1}), sum(x, {0})}), HasSubstr("more running totals"));

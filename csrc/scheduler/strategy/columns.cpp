@@ -68,7 +68,7 @@ std::vector<int64_t> widthsAcrossColumns(const StageProperties& properties, int6
   }
   const int64_t bytes = vector * properties.dominant().element_bytes;
   std::vector<int64_t> widths;
-  if (consecutive % vector == 0 && consecutive / vector <= 2 * kWarpSize)
+  if (consecutive > 0 && consecutive % vector == 0 && consecutive / vector <= 2 * kWarpSize)
     widths.push_back(consecutive / vector);
   for (int64_t threads = ceilDiv(kSectorBytes, bytes);
        threads <= 2 * kWarpSize && threads * bytes <= 16 * kSectorBytes &&
