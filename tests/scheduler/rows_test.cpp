@@ -140,8 +140,14 @@ TEST_F(Rows, ASumOverAnOuterAxisMayHaveNoColumns) {
   TensorView* x = makeConcreteTensor({12, -1, 0});
   fusion.addInput(x);
   fusion.addOutput(Welford(x, {1}).avg);
-  fusion.addOutput(sum(x, {0, 2}));
-  const Arguments inputs{Tensor::empty({12, 5, 0})};
+  TensorView* shifted = add(x, 5);
+  TensorView* scaled = mul(shifted, 6);
+  TensorView* total = sum(scaled, {0, 2});
+  TensorView* centred = sub(scaled, unsqueeze(unsqueeze(total, 0), 2));
+  fusion.addOutput(add(sub(centred, x), shifted));
+  fusion.cutAfter(scaled);
+  fusion.cutAfter(total);
+  const Arguments inputs{Tensor::empty({1485}).asStrided({12, 31, 0}, {124, 4, 1}, 0)};
   testValidate(fusion, FusionExecutorCache(fusion).run(inputs), inputs);
 }
 
