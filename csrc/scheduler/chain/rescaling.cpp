@@ -10,35 +10,64 @@ namespace {
 
 using NodeKind = Stage::Node::Kind;
 
-// Scores that are measured against a loaded value keep their roundings. That value may be their own
-// maximum, from a kernel that rounded them.
-std::vector<bool> findMeasured(const Stage& stage) {
+// NaN if it is none.
+double constantOf(const Stage& stage, size_t id) {
+  const Stage::Node& node = stage.nodes[id];
+  if (node.kind == NodeKind::Scalar && node.scalar.asNumber() != nullptr)
+    return toDouble(*node.scalar.asNumber());
+  if (node.kind == NodeKind::Scalar && node.scalar.asExpr() != nullptr)
+    return *node.scalar.asExpr() == 0 ? 0 : NAN;
+  const bool is_cast =
+      node.kind == NodeKind::Cast && (node.dtype == DataType::Float || isHalfType(node.dtype));
+  const double given = is_cast ? constantOf(stage, node.operands[0]) : NAN;
+  return std::isinf(given) || given == 0 || node.dtype == DataType::Float ? given : NAN;
+}
+
+bool isReal(DataType type) { return type == DataType::Float || isHalfType(type); }
+
+// Whether a rounding of an operand can change the result by much more than a rounding.
+bool jumps(const Stage& stage, const Stage::Node& node) {
+  if (node.kind == NodeKind::Cast) return !isReal(node.dtype);
+  return node.kind == NodeKind::Apply &&
+         info(node.operation->opcode).continuity == Continuity::Steps &&
+         !(node.dtype == DataType::Bool && std::isinf(constantOf(stage, node.operands.back())));
+}
+
+// The loaded value may be the scores' own maximum, from a kernel that rounded them.
+bool subtractsLoaded(const Stage& stage, const Stage::Node& node) {
   const auto isLoaded = [&](size_t id) {
     while (stage.nodes[id].operands.size() == 1) id = stage.nodes[id].operands[0];
     return stage.nodes[id].kind == NodeKind::Load;
   };
-  std::vector<bool> is_measured(stage.nodes.size());
+  return node.kind == NodeKind::Apply && node.operation->opcode == Opcode::Sub &&
+         std::ranges::any_of(node.operands, isLoaded);
+}
+
+// For each node, whether dropping its rounding would show in the result.
+std::vector<bool> findKeptRoundings(const Stage& stage, const std::vector<bool>& follows_scores) {
+  std::vector<bool> is_kept(stage.nodes.size());
+  std::optional<DataType> last_half;
   for (size_t id = stage.nodes.size(); id-- > 0;) {
     const Stage::Node& node = stage.nodes[id];
-    const bool measures = node.kind == NodeKind::Apply &&
-                          (node.operation->opcode == Opcode::Sub || node.dtype == DataType::Bool) &&
-                          std::ranges::any_of(node.operands, isLoaded);
-    for (const size_t operand : node.operands)
-      is_measured[operand] = is_measured[operand] || is_measured[id] || measures;
+    if (follows_scores[id] && isHalfType(node.dtype)) {
+      if (!last_half) last_half = node.dtype;
+      is_kept[id] = is_kept[id] || node.dtype != *last_half;
+    }
+    if (!is_kept[id] && !jumps(stage, node) && !subtractsLoaded(stage, node)) continue;
+    for (const size_t operand : node.operands) is_kept[operand] = true;
   }
-  return is_measured;
+  return is_kept;
 }
 
 // Gives each node's replacement.
 std::vector<size_t> dropRoundings(Stage& stage, Chain& chain) {
-  const std::vector<bool> is_measured = findMeasured(stage);
-  std::vector<bool> is_changed;
   const std::vector<bool> follows_scores = following(stage, NodeKind::Linked);
-  const auto isReal = [](DataType type) { return type == DataType::Float || isHalfType(type); };
+  const std::vector<bool> is_kept = findKeptRoundings(stage, follows_scores);
+  std::vector<bool> is_changed;
   std::vector<size_t> replaced;
   for (Stage::Node& node : stage.nodes) {
     const size_t id = replaced.emplace_back(replaced.size());
-    const bool drops = follows_scores[id] && !is_measured[id] && isReal(node.dtype);
+    const bool drops = follows_scores[id] && !is_kept[id] && isReal(node.dtype);
     is_changed.push_back(
         (drops && isHalfType(node.dtype)) ||
         std::ranges::any_of(node.operands, [&](size_t each) { return is_changed[each]; }));
@@ -51,19 +80,6 @@ std::vector<size_t> dropRoundings(Stage& stage, Chain& chain) {
       replaced[id] = node.operands[0];
   }
   return replaced;
-}
-
-// NaN if it is none.
-double constantOf(const Stage& stage, size_t id) {
-  const Stage::Node& node = stage.nodes[id];
-  if (node.kind == NodeKind::Scalar && node.scalar.asNumber() != nullptr)
-    return toDouble(*node.scalar.asNumber());
-  if (node.kind == NodeKind::Scalar && node.scalar.asExpr() != nullptr)
-    return *node.scalar.asExpr() == 0 ? 0 : NAN;
-  const bool is_cast =
-      node.kind == NodeKind::Cast && (node.dtype == DataType::Float || isHalfType(node.dtype));
-  const double given = is_cast ? constantOf(stage, node.operands[0]) : NAN;
-  return std::isinf(given) || given == 0 || node.dtype == DataType::Float ? given : NAN;
 }
 
 // Looks through masks of minus infinity, which no scale changes.

@@ -5,7 +5,7 @@ run its chains of products as single kernels.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -27,6 +27,11 @@ _SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default)
 LONGEST_DEPTH = 256
 HALVES = (torch.float16, torch.bfloat16)
 _TRIANGLES = (aten.tril.default, aten.triu.default)
+_JUMPS = (
+    aten.floor, aten.ceil, aten.trunc, aten.round, aten.frac, aten.sign, aten.sgn, aten.fmod,
+    aten.remainder, aten.floor_divide, aten.copysign, aten.atan2, aten.heaviside, aten.threshold,
+    aten.hardshrink, aten.nextafter,
+)  # fmt: skip
 
 
 def _elements(node: fx.Node) -> int:
@@ -72,10 +77,7 @@ def _keeps_values(node: fx.Node) -> bool:
     is_same = node.target is aten.expand.default and _elements(node) == _elements(
         node.all_input_nodes[0]
     )
-    is_cast = node.target is aten._to_copy.default and fake_of(node).dtype in (
-        *HALVES,
-        torch.float32,
-    )
+    is_cast = node.target is aten._to_copy.default and _is_wide_or_half(node)
     return node.target in RESHAPES or is_same or is_cast
 
 
@@ -129,10 +131,29 @@ def _in_float(node: fx.Node, wide: dict[fx.Node, fx.Node]) -> fx.Node:
     return new(node.target, *map_arg(node.args, widened), **map_arg(node.kwargs, widened))
 
 
+def _is_wide_or_half(node: fx.Node) -> bool:
+    return fake_of(node).dtype in (*HALVES, torch.float32)
+
+
+def _jumps(node: fx.Node) -> bool:
+    """Whether a rounding of an operand can change the result by much more than a rounding."""
+    is_listed = getattr(node.target, "overloadpacket", None) in _JUMPS
+    return is_listed or bool(node.kwargs.get("rounding_mode")) or not _is_wide_or_half(node)
+
+
 def _drop_roundings(graph: fx.Graph, scores: set[fx.Node]) -> None:
-    """A saved maximum fits only scores that are rounded like its own, and a chain rounds none."""
+    """A saved maximum fits only scores that are rounded like its own.
+
+    A chain rounds them only ahead of an operation that jumps.
+    """
+
+    def ahead_of(nodes: Iterable[fx.Node]) -> set[fx.Node]:
+        operands = scores.intersection(each for node in nodes for each in node.all_input_nodes)
+        return closure(operands, lambda node: scores.intersection(node.all_input_nodes))
+
     softmaxes = set(filter(_is_row_softmax, scores))
-    before = closure(softmaxes, lambda node: scores.intersection(node.all_input_nodes)) - softmaxes
+    before = ahead_of(softmaxes) - softmaxes
+    before -= ahead_of(filter(_jumps, before))
     wide: dict[fx.Node, fx.Node] = {}
     for node in [each for each in graph.nodes if each in before]:
         mark_recomputed(wide.setdefault(node, _in_float(node, wide)))

@@ -236,6 +236,29 @@ def test_scores_that_meet_a_loaded_maximum_stay_rounded():
     assert_matches(compiled(fn)(*args), fn(*args))
 
 
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda s: s % 4,
+        lambda s: (s / 4).floor() * 4 - s,
+        lambda s: (s > 1001).to(s.dtype),
+        lambda s: (s.int() & 3).to(s.dtype),
+        lambda s: s.half(),
+        lambda s: (s % 4 * 64).float().softmax(-1).to(s.dtype),
+    ],
+)
+@pytest.mark.parametrize("grad", [False, True])
+def test_scores_stay_rounded_where_it_would_show(between, grad):
+    def fn(q, k, v):
+        weights = between(q @ k.mT)
+        return weights @ v.to(weights.dtype)
+
+    q, k = (integers(-30, 30, 2, 160, 32, dtype=BFLOAT).requires_grad_(grad) for _ in range(2))
+    args = [q, k, torch.eye(160, 32, dtype=BFLOAT, device=DEVICE).repeat(2, 1, 1)]
+    assert count_chains(fn, args)[0] == 1
+    torch.testing.assert_close(compiled(fn)(*args), fn(*args), rtol=0, atol=2**-11)
+
+
 def two_products(q, k, v):
     return weigh(scores(q, k) + scores(v, q), v)
 
