@@ -9,11 +9,13 @@ from torch import fx
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .draws import is_random
+from .editing import Editor
 from .fakes import all_equal, fake_of, is_plain, mutates, storages_of
 from .offsets import exposed_offsets
 
 aten = torch.ops.aten
 
+_TRANSPOSES = (aten.t.default, aten.transpose.int, aten.permute.default)
 _ALIASES = (aten.alias.default, aten.detach.default)
 _COPIES = (aten.clone.default, aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
@@ -62,6 +64,29 @@ def remove_redundant_copies(graph: fx.Graph, is_joint: bool) -> None:
         if is_redundant:
             node.replace_all_uses_with(source)
             graph.erase_node(node)
+
+
+def share_casts_with_transposes(graph: fx.Graph) -> None:
+    """Under autocast, `x @ x.mT` casts `x` twice."""
+    seen_outside = _seen_outside(graph)
+
+    def is_private_cast(node: fx.Node) -> bool:
+        is_cast = node.target is aten._to_copy.default and node.kwargs.keys() == {"dtype"}
+        return is_cast and not (storages_of(node) | storages_of(node.args[0])) & seen_outside
+
+    def kind_of(cast: fx.Node) -> tuple[Any, ...]:
+        return cast.kwargs["dtype"], cast.meta.get("recompute"), cast.meta.get("partitioner_tag")
+
+    for cast in list(filter(is_private_cast, graph.nodes)):
+        view = cast.all_input_nodes[0]
+        if view.target not in _TRANSPOSES:
+            continue
+        casts = filter(is_private_cast, view.all_input_nodes[0].users)
+        if twin := next((each for each in casts if kind_of(each) == kind_of(cast)), None):
+            if twin > cast:
+                cast.prepend(twin)
+            new = Editor(cast)
+            new.replace_with(new(view.target, twin, *view.args[1:]))
 
 
 def _identity(argument: Any) -> Hashable:

@@ -24,7 +24,7 @@ from .options import Options
 from .padding import pad_matrix_products
 from .partition import partition
 from .parts import FactFinder, PartCompiler
-from .redundancy import remove_redundant_copies
+from .redundancy import remove_redundant_copies, share_casts_with_transposes
 from .warm_start import CachedTrace, Part
 from .written_out import write_out_flex_attention
 
@@ -79,6 +79,7 @@ def _trace(
     def split(joint: fx.GraphModule, inputs: Any, **settings: Any) -> Any:
         make_draws_pure(joint.graph, device, is_joint=True)
         remove_redundant_copies(joint.graph, is_joint=True)
+        share_casts_with_transposes(joint.graph)
         if options.matmul != "aten":
             recompute_scores(joint.graph, settings["num_fwd_outputs"])
         return partition(joint, inputs, chunking, **settings)
@@ -87,6 +88,7 @@ def _trace(
         make_draws_pure(module.graph, device, is_joint=False)
         if kind == "inference":
             remove_redundant_copies(module.graph, is_joint=False)
+            share_casts_with_transposes(module.graph)
             share_attention_masks(module.graph)
             chunk_large_products(module.graph, None, chunking)
         context = TracingContext.try_get()

@@ -169,3 +169,19 @@ def test_a_bad_index_is_reported(bad):
 def test_a_histogram():
     x = torch.cat((normal(999), tensor([-2.0, 2.0, NAN, 9.0])))
     check(lambda x: x.histc(7, -2, 2), (x,), tolerance=0)
+
+
+@pytest.mark.parametrize("count", [1, 37, 700])
+def test_tables_share_the_sort_of_their_indices(count):
+    def fn(ids, narrow, *tables):
+        indices = [*ids.unbind(1), narrow]
+        pairs = zip(indices, tables, strict=True)
+        return [F.embedding(index, table, padding_idx=2) for index, table in pairs]
+
+    rows = (9, 300, 40)
+    ids = torch.stack([integers(0, each, count) for each in rows[:2]], 1)
+    tables = [normal(each, 8, grad=True) for each in rows]
+    args = (ids, integers(0, rows[2], count, dtype=torch.int32), *tables)
+    check_gradients(fn, args)
+    steps = fw.explain(fn, *args, backward=True).graphs[1].steps
+    assert sum(step.scheduler.startswith("sort") for step in steps) <= 1

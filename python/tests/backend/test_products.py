@@ -187,3 +187,14 @@ def test_special_values_count_only_inside_the_operands():
     a[:, 72:] = b[72:] = a[3, 71] = NAN
     b[71, 5] = float("inf")
     check(lambda a, b: a @ b, (a[:, :72], b[:72]))
+
+
+@pytest.mark.parametrize("is_transpose_first", [False, True])
+def test_a_matrix_and_its_transpose_share_their_cast(is_transpose_first):
+    def fn(x):
+        a, b = (x.mT, x) if is_transpose_first else (x, x.mT)
+        return a.bfloat16() @ b.bfloat16()
+
+    x = normal(3, 24, 40, grad=True)
+    check_gradients(fn, (x,), tolerance=2e-2, fallback="aten")
+    assert len(fw.explain(fn, x.detach(), options={"matmul": "aten"}).kernels) == 1

@@ -22,15 +22,18 @@ _FOLDS: dict[fw.Combiner, _Fold] = {
 }
 
 
-def _sorted_with_positions(index: Tensor, count: int, extent: Any) -> tuple[Tensor, Tensor]:
-    """An index out of range stays so."""
+def sorted_keys(index: Tensor, extent: Any) -> Tensor:
+    """Each row of indices in order, with their positions in the low bits.
+
+    An index out of range stays so.
+    """
+    count = constant(known(index.sizes[-1]))
     bits = (count - 1).bit_length()
     is_narrow = isinstance(extent, int) and (extent + 1) << bits < 2**31
     dtype = fw.DataType.Int32 if is_narrow else fw.DataType.Int64
     keys = cast(fw.clamp(cast(index, fw.DataType.Int64), -1, extent), dtype)
     keys = fw.bitwise_or(fw.left_shift(keys, bits), fw.iota(count, 0, 1, dtype))
-    keys, _ = fw.sort(keys, 0, with_indices=False)
-    return fw.right_shift(keys, bits), fw.bitwise_and(keys, 2**bits - 1)
+    return fw.sort(keys, -1, with_indices=False)[0]
 
 
 def _along(flags: Tensor, values: Tensor, axis: int) -> Tensor:
@@ -71,14 +74,15 @@ def _carried_into_chunks(
 def scatter_in_order(
     x: Tensor,
     axis: int,
-    index: Tensor,
+    keys: Tensor,
     values: Tensor,
     combiner: fw.Combiner | None,
     is_blank: bool,
 ) -> Tensor:
-    """For a vector of indices of constant length. A blank `x` holds the combiner's identity."""
-    count = constant(known(index.sizes[0]))
-    index, positions = _sorted_with_positions(index, count, known(x.sizes[axis]))
+    """For one row of `sorted_keys`. A blank `x` holds the combiner's identity."""
+    count = constant(known(keys.sizes[0]))
+    bits = (count - 1).bit_length()
+    index, positions = fw.right_shift(keys, bits), fw.bitwise_and(keys, 2**bits - 1)
     changes = fw.ne(take(index, 0, 1, count - 1), take(index, 0, 0, count - 1))
     starts, ends = pad_axis(changes, 0, 1, 0, True), pad_axis(changes, 0, 0, 1, True)
     if is_chunked := combiner is not None and count > _MOST_IN_ONE_SCAN:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
@@ -72,6 +72,7 @@ class Context:
     symbols: Symbols
     may_guard: bool  # a backward is compiled after Dynamo has taken its guards
     needs_fixed_order: bool
+    sorted_keys: dict[fx.Node, Tensor] = field(default_factory=dict)  # by the scatter
 
 
 class Op:
@@ -115,6 +116,11 @@ class Op:
         argument = self.node.args[position]
         assert isinstance(argument, fx.Node)
         return self._values[argument].root
+
+    def can_read(self, node: Any) -> bool:
+        """Whether kernels have another node's value by now."""
+        value = self._values.get(node)
+        return value is not None and value.define is not None and not value.is_late
 
     def store_argument(self, position: int) -> None:
         """For one that is read many times over, and so is better not computed each time."""

@@ -15,7 +15,7 @@ import fusewright as fw
 from ..fakes import all_equal, arguments_of, fake_of, is_empty
 from ..values import Unsupported
 from .lookups import joined_index, wrapped
-from .ordered_scatter import scatter_in_order
+from .ordered_scatter import scatter_in_order, sorted_keys
 from .registry import (
     LOWERINGS,
     REALS,
@@ -28,7 +28,7 @@ from .registry import (
     widen,
     with_an_axis,
 )
-from .views import row_major_strides
+from .views import row_major_strides, take
 
 aten = torch.ops.aten
 
@@ -55,6 +55,7 @@ class _Scatter:
     by_elements: bool = False  # as `gather` reads, and otherwise as `index_select` does
     is_ordered: bool = False  # in eager
     is_blank: bool = False  # it adds to zeros
+    keys: Tensor | None = None  # its indices, if they have been sorted
 
     def into(self, op: Op, x: Tensor, is_in_place: bool = False) -> Tensor:
         is_real_total = x.dtype in REALS and self.combiner in (_SUM, fw.Combiner.Product)
@@ -76,8 +77,10 @@ class _Scatter:
         if self.by_elements:
             return fw.reshape(self._flat(x).into(op, fw.flatten(x)), x.sizes)
         sizes: list[Any] = [*x.sizes[: self.axis], count, *x.sizes[self.axis + 1 :]]
-        index, values = fw.reshape(self.index, [count]), fw.reshape(self.values, sizes)
-        return scatter_in_order(x, self.axis, index, values, self.combiner, self.is_blank)
+        keys, values = self.keys, fw.reshape(self.values, sizes)
+        if keys is None:
+            keys = sorted_keys(fw.reshape(self.index, [count]), known(x.sizes[self.axis]))
+        return scatter_in_order(x, self.axis, keys, values, self.combiner, self.is_blank)
 
     def _flat(self, x: Tensor) -> "_Scatter":
         index, rank = cast(self.index, fw.DataType.Int64), x.rank
@@ -221,6 +224,31 @@ for _name in _BY_SLICES + _BY_ELEMENTS:
 LOWERINGS[aten.index_put.default] = LOWERINGS[aten._unsafe_index_put.default] = _index_put
 
 
+def _sort_with_other_tables(op: Op) -> None:
+    """A sort of one table's indices leaves most of the GPU idle, and takes several launches."""
+    shape, keys = op.fake_argument(1).shape, op.context.sorted_keys
+
+    def joins(node: fx.Node) -> bool:
+        index, rows = node.args[1:3]
+        return (
+            node not in keys
+            and isinstance(rows, int)
+            and op.can_read(index)
+            and all_equal(fake_of(index).shape, shape)
+        )
+
+    nodes = op.node.graph.find_nodes(op="call_function", target=op.node.target)
+    group: list[Any] = list(filter(joins, nodes))
+    if op.node not in group or len(group) < 2 or not all(isinstance(n, int) for n in shape):
+        return
+    indices = (cast(op.translated(node.args[1]), fw.DataType.Int64) for node in group)
+    rows = fw.cat([fw.reshape(each, [1, -1]) for each in indices], 0)
+    op.fusion.cut_after(rows)
+    rows = sorted_keys(rows, max(node.args[2] for node in group))
+    op.fusion.cut_after(rows)
+    keys.update((node, fw.flatten(take(rows, 0, i, 1))) for i, node in enumerate(group))
+
+
 @lowering(aten.embedding_dense_backward.default)
 def embedding_backward(
     op: Op, grad: Tensor, index: Tensor, rows: Any, padding: Any, by_frequency: bool
@@ -230,7 +258,9 @@ def embedding_backward(
     op.store_argument(0)  # its rows are read in the order of their indices, and some twice
     if constant(padding) >= 0:
         grad = fw.where(fw.unsqueeze(fw.eq(index, padding), -1), 0, grad)
-    scatter = _Scatter(0, index, grad, _SUM, is_ordered=True, is_blank=True)
+    _sort_with_other_tables(op)
+    keys = op.context.sorted_keys.get(op.node)
+    scatter = _Scatter(0, index, grad, _SUM, is_ordered=True, is_blank=True, keys=keys)
     return scatter.into(op, fw.zeros(op.sizes, op.dtype))
 
 
