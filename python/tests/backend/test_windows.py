@@ -59,6 +59,23 @@ def test_depthwise_convolution(size, settings, layout, dynamic):
         check(fn, (x, weight, normal(8)), layouts=False)
 
 
+@pytest.mark.parametrize("learns", [False, True])
+@pytest.mark.parametrize(
+    ("size", "settings"),
+    [((7, 7), (1, 3, 1)), ((3, 2), (1, (0, 1), (2, 1))), ((3, 3), (1, 4, 1)), ((3, 3), (2, 1, 1))],
+)
+def test_gradients_of_a_depthwise_convolution(size, settings, learns):
+    def fn(x, weight, bias):
+        return F.conv2d(x, weight, bias, *settings, groups=8)
+
+    args = normal(2, 8, 10, 16, grad=True), normal(8, 1, *size, grad=learns), normal(8, grad=learns)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        check_gradients(fn, args, tolerance=1e-4, fallback="aten")
+    on_meta = [each.detach().to("meta").requires_grad_(each.requires_grad) for each in args]
+    is_generated = not learns and settings[:2] in ((1, 3), (1, (0, 1)))
+    assert (fw.explain(fn, *on_meta, backward=True).fallback_ops == []) == is_generated
+
+
 def test_a_causal_convolution_is_one_kernel_of_windows():
     def fn(x, weight):
         return F.silu(F.conv1d(F.pad(x, (3, 0)), weight, groups=x.shape[1]))

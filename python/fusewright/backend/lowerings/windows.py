@@ -16,7 +16,7 @@ from .views import take
 
 aten = torch.ops.aten
 
-_MOST_TAPS = 81  # a thread unrolls them all
+MOST_TAPS = 81  # a thread unrolls them all
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def windows_of(
 
 def _check(op: Op, windows: list[Window]) -> None:
     taps = math.prod(window.size for window in windows)
-    if op.dtype not in REALS or taps > _MOST_TAPS or is_empty(op.fake_argument(0)):
+    if op.dtype not in REALS or taps > MOST_TAPS or is_empty(op.fake_argument(0)):
         raise Unsupported
 
 
