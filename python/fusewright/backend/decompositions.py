@@ -27,7 +27,7 @@ _FROM_PYTORCH = """
     _weight_norm_interface addmv addr alias_copy aminmax batch_norm_backward
     binary_cross_entropy_backward binary_cross_entropy_with_logits block_diag celu channel_shuffle
     count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad diag_embed diagonal_copy dist
-    dot elu elu_backward expand_copy eye frac glu glu_backward hardshrink hardsigmoid
+    dot elu elu_backward expand_copy frac glu glu_backward hardshrink hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward heaviside huber_loss huber_loss_backward
     im2col isneginf isposinf leaky_relu leaky_relu_backward linalg_vector_norm linspace
     log_sigmoid_backward log_sigmoid_forward logaddexp2 logit logit_backward logspace logsumexp
@@ -166,6 +166,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten.convolution_backward.default] = convolution_backward
     table[aten.masked_scatter.default] = _masked_scatter
     table[aten.angle.default] = _angle
+    table[aten.zero.default] = torch.zeros_like  # its own fake result forgets the strides
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     table[aten.nll_loss2d_backward.default] = _nll_loss_backward
     table[aten.binary_cross_entropy.default] = _binary_cross_entropy

@@ -141,3 +141,16 @@ def test_factories():
         )
 
     check(fn, (normal(5, 3),), (normal(8, 3),))
+
+
+@pytest.mark.parametrize("sizes", [(3,), (300,), (2, 70000), (0, 4)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bool])
+def test_eye(sizes, dtype):
+    check(lambda x: (x + 1, torch.eye(*sizes, dtype=dtype, device=x.device)), (normal(2),))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("axes", [(1, 2), (-1, 0), (2, 2)])
+def test_a_roll_along_two_axes(axes, dynamic):
+    calls = (normal(2, 5, 6, 8),), (normal(3, 7, 4, 16),)
+    check(lambda x: x.sin().roll((3, -11), axes), *calls, dynamic=dynamic)

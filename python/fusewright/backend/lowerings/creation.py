@@ -41,7 +41,7 @@ def _filled_with(value: int, *targets: Any) -> None:
 
 _filled_with(1, aten.ones.default, aten.ones_like.default, aten.new_ones.default)
 _filled_with(0, aten.zeros.default, aten.zeros_like.default, aten.new_zeros.default)
-_filled_with(0, aten.zero.default, aten._efficientzerotensor.default)
+_filled_with(0, aten._efficientzerotensor.default)
 _filled_with(0, aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default)
 _filled_with(0, aten.empty_strided.default, aten.new_empty_strided.default)
 _filled_with(0, aten.empty_permuted.default)
@@ -74,6 +74,12 @@ def arange_from(op: Op, start: Any, _: Any, step: Any = 1, **__: Any) -> Tensor:
     if op.dtype not in REALS:
         raise Unsupported
     return fw.iota(op.sizes[0], start, step, compute_type(op.dtype))
+
+
+@lowering(aten.eye.default, aten.eye.m, unread=(0, 1))
+def eye(op: Op, *_: Any, **__: Any) -> Tensor:
+    rows, columns = (fw.iota(size) for size in op.sizes)
+    return fw.eq(fw.unsqueeze(rows, 1), columns)
 
 
 @lowering(torch.ops.prims.iota.default, unread=(0,))

@@ -117,7 +117,15 @@ def roll(op: Op, x: Tensor, shifts: list[Size], axes: Any = ()) -> Tensor:
     for shift, axis in zip(shifts, axes, strict=True):
         size = x.sizes[axis]
         moved = shift % size
-        x = fw.cat([take(x, axis, size - moved, moved), take(x, axis, 0, size - moved)], axis)
+        if len(axes) == 1 or all_equal([op.fake_argument(0).stride(axis)], [1]):
+            x = fw.cat([take(x, axis, size - moved, moved), take(x, axis, 0, size - moved)], axis)
+            continue
+        # Pieces keep their vectors, but each axis doubles their loads. A remainder adds none.
+        sizes: list[Any] = list(x.sizes)
+        axis %= x.rank
+        twice = fw.expand(fw.unsqueeze(x, axis), [*sizes[:axis], 2, *sizes[axis:]])
+        sizes[axis] *= 2
+        x = take(fw.reshape(twice, sizes), axis, size - moved, size)
     return x
 
 
