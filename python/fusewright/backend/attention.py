@@ -27,10 +27,12 @@ from .writers import (
     example_of,
     is_checkpoint,
     is_pytorchs,
+    memory_of,
     name_of,
 )
-from .written_out import decoding_step, has_few_queries
+from .written_out import as_chain, has_few_queries
 
+_ALIGNED_ELEMENTS = 8  # 16 bytes of a half type
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 # These give the same values for any strides. `view` does not: it may fail.
 _ANY_LAYOUT = ("contiguous", "flatten", "permute", "reshape", "transpose")
@@ -45,13 +47,13 @@ def simplify_attention(gm: fx.GraphModule, may_chain: bool) -> None:
     # All is decided before the first edit, which `writers` would not know of.
     edits = [(call, _changes(call, outer, writers, patterns)) for call, outer in calls]
     for call, changes in edits:
-        if may_chain and _decodes(call):
-            changes["decodes"] = True
+        if may_chain and _is_faster_as_chain(call):
+            changes["chains"] = True
     edited = [call for call, changes in edits if changes]
     for call, changes in edits:
         if changes:
             call.args, call.kwargs = (), _arguments(call) | changes
-        if changes.keys() & {"grouped", "has_strided_mask", "has_changing_length", "decodes"}:
+        if changes.keys() & {"grouped", "has_strided_mask", "has_changing_length", "chains"}:
             call.target = _attention
     for call in edited:  # last, since one call's result may be among another's new arguments
         _keep_layout(call)
@@ -114,14 +116,22 @@ def _changes(
             heads = [example_of(given[name]).shape[:2] for name in _PARAMETERS[:3]]
             if all(all_equal(each, heads[0]) for each in heads):
                 changes["grouped"] = tuple(grouped)
+    for name in _PARAMETERS[: 1 if "grouped" in changes else 3]:
+        if uncopied := _before_copy(given[name], call, writers):
+            changes[name] = uncopied
     is_inference = query.is_cuda and not example_of(call).requires_grad
     if is_inference and any(isinstance(length, torch.SymInt) for length in lengths):
         changes["has_changing_length"] = True
     return changes
 
 
-def _decodes(call: fx.Node) -> bool:
-    query, key = (example_of(_arguments(call)[name]) for name in ("query", "key"))
+def _is_faster_as_chain(call: fx.Node) -> bool:
+    given = _arguments(call)
+    query, key, mask = (example_of(given.get(name)) for name in ("query", "key", "attn_mask"))
+    # No fused kernel takes such a bias, and the math path multiplies in float32.
+    if mask is not None and mask.is_floating_point() and _fits(mask, query, key):
+        if hint_of(mask.stride(-1)) > 1 and hint_of(mask.shape[-1]) > 1:
+            return True
     return has_few_queries(query, key) and not example_of(call).requires_grad
 
 
@@ -166,13 +176,37 @@ def _before_repeat(node: fx.Node, call: fx.Node, writers: Writers) -> fx.Node | 
             return None
     else:
         return None
-    if example_of(source).requires_grad and not all(example_of(x).grad_fn for x in chain):
-        return None  # it was repeated under `no_grad`
-    # The call will read the source later than the repeat did. A cache is written before both.
-    suspects = (writers.of(source) | writers.of(node)) - {call, *chain}
-    if any(x.graph is not call.graph or node < x < call for x in suspects):
+    return source if _may_skip(chain, source, call, writers) else None
+
+
+def _before_copy(node: fx.Node, call: fx.Node, writers: Writers) -> fx.Node | None:
+    """What `node` makes contiguous, if every fused kernel can read that where it lies."""
+    if node.op != "call_method" or node.target != "contiguous" or len(node.users) > 1:
         return None
-    return source if isinstance(source, fx.Node) else None
+    source = node.all_input_nodes[0]
+    example = example_of(source)
+    if example.is_contiguous() or not is_plain(example) or example.dim() != 4:
+        return None
+    *strides, last = example.stride()
+    is_aligned = statically_known_true(last == 1) and all(
+        statically_known_true(each % _ALIGNED_ELEMENTS == 0)
+        for each in (*strides, example.storage_offset())
+    )
+    # Nothing guards the address of an input.
+    inputs = [each for each in call.graph.nodes if each.op in ("placeholder", "get_attr")]
+    if not is_aligned or any(memory_of(each).keys() & memory_of(source).keys() for each in inputs):
+        return None
+    return source if _may_skip([node], source, call, writers) else None
+
+
+def _may_skip(copies: list[fx.Node], source: Any, call: fx.Node, writers: Writers) -> bool:
+    """Whether `call` may read `source` in place of the first of `copies`."""
+    if example_of(source).requires_grad and not all(example_of(x).grad_fn for x in copies):
+        return False  # it was copied under `no_grad`
+    # The call will read the source later than the copy did. A cache is written before both.
+    suspects = (writers.of(source) | writers.of(copies[0])) - {call, *copies}
+    is_written = any(x.graph is not call.graph or copies[0] < x < call for x in suspects)
+    return isinstance(source, fx.Node) and not is_written
 
 
 def _keep_layout(call: fx.Node) -> None:
@@ -209,12 +243,12 @@ def _attention(
     grouped: tuple[torch.Tensor, ...] = (),
     has_strided_mask: bool = False,
     has_changing_length: bool = False,
-    decodes: bool = False,
+    chains: bool = False,
     **settings: Any,
 ) -> torch.Tensor:
     """Runs as AOTAutograd traces, and so under the graph's own `autocast` and `sdpa_kernel`."""
-    if decodes and (step := decoding_step(query, key, value, attn_mask, settings)) is not None:
-        return step
+    if chains and (chain := as_chain(query, key, value, attn_mask, settings)) is not None:
+        return chain
     is_blind = None
     if has_strided_mask and attn_mask is not None:
         # Fused kernels need a last stride of 1. They disagree on a query that sees no key, for

@@ -73,7 +73,7 @@ def changes_a_layout(gm: fx.GraphModule) -> bool:
     return any(changes(node) for module in modules for node in module.graph.nodes)
 
 
-def _memory_of(node: fx.Node) -> dict[StorageWeakRef, torch.Tensor]:
+def memory_of(node: fx.Node) -> dict[StorageWeakRef, torch.Tensor]:
     return {
         StorageWeakRef(fake.untyped_storage()): fake
         for fake in tensors_in(example_of(node))
@@ -89,7 +89,7 @@ class Writers:
         self._users: dict[StorageWeakRef, set[fx.Node]] = defaultdict(set)
         self._updated: set[StorageWeakRef] = set()
         for node in (node for module in modules for node in module.graph.nodes):
-            for storage, fake in _memory_of(node).items():
+            for storage, fake in memory_of(node).items():
                 users = [x for x in node.users if x.op != "output" and x.target is not _ATTENTION]
                 self._users[storage].update(users)
                 if fake.is_inference() or fake._version or any(map(self._hides_update, users)):
@@ -108,5 +108,5 @@ class Writers:
     def of(self, node: fx.Node) -> set[fx.Node]:
         """The nodes that may write the memory of its result."""
         return {
-            user for each in _memory_of(node).keys() & self._updated for user in self._users[each]
+            user for each in memory_of(node).keys() & self._updated for user in self._users[each]
         }

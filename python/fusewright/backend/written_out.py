@@ -16,7 +16,7 @@ from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import _vmap_for_bhqkv
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import dropout, scaled_dot_product_attention
 
 from .chains import HALVES, LONGEST_DEPTH
 from .fakes import all_equal, hint_of
@@ -44,7 +44,10 @@ def _suits_chain(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) ->
 
 
 def _attend(
-    operands: list[torch.Tensor], scale: float, adjust: Callable[[torch.Tensor], torch.Tensor]
+    operands: list[torch.Tensor],
+    scale: float,
+    adjust: Callable[[torch.Tensor], torch.Tensor],
+    dropout_p: float = 0.0,
 ) -> torch.Tensor:
     query, *others = _as_autocast_has(*operands)
     key, value = (
@@ -52,7 +55,8 @@ def _attend(
         for x in others
     )
     scores = WIDE_PRODUCT(query, key.mT) if query.dtype in HALVES else query @ key.mT
-    return torch._safe_softmax(adjust(scores * scale).to(scores.dtype), -1).to(value.dtype) @ value
+    weights = torch._safe_softmax(adjust(scores * scale).to(scores.dtype), -1)
+    return (dropout(weights, dropout_p) if dropout_p else weights).to(value.dtype) @ value
 
 
 def has_few_queries(query: torch.Tensor, key: torch.Tensor) -> bool:
@@ -60,7 +64,7 @@ def has_few_queries(query: torch.Tensor, key: torch.Tensor) -> bool:
     return isinstance(length, int) and length <= _MOST_QUERIES and hint_of(key.shape[-2]) > length
 
 
-def decoding_step(
+def as_chain(
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -71,7 +75,7 @@ def decoding_step(
     may_choose = cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()
     if (
         not (may_choose and cuda.math_sdp_enabled() and _suits_chain(query, key, value))
-        or settings.get("dropout_p")
+
         or settings.get("is_causal")
         or not all_equal(key.shape[:3], value.shape[:3])
         or not all_equal(key.shape[:1], query.shape[:1])
@@ -93,11 +97,8 @@ def any_attention(
 ) -> torch.Tensor:
     """`scaled_dot_product_attention`, with no kernel of a library's."""
     operands = [query, key, value]
-    if (
-        dropout_p
-        or any(x.dim() != 4 or hint_of(x.shape[1]) > hint_of(query.shape[1]) for x in operands)
-        or hint_of(key.shape[0]) > hint_of(query.shape[0])
-    ):
+    is_odd = any(x.dim() != 4 or hint_of(x.shape[1]) > hint_of(query.shape[1]) for x in operands)
+    if is_odd or hint_of(key.shape[0]) > hint_of(query.shape[0]):
         with sdpa_kernel(SDPBackend.MATH):
             return scaled_dot_product_attention(
                 query,
@@ -118,7 +119,8 @@ def any_attention(
             return torch.where(attn_mask, scores, -math.inf)
         return scores if attn_mask is None else scores + _as_autocast_has(attn_mask)[0]
 
-    return _attend(operands, int(query.shape[-1]) ** -0.5 if scale is None else scale, masked)
+    scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
+    return _attend(operands, scale, masked, dropout_p)
 
 
 def write_out_flex_attention(gm: fx.GraphModule, may_chain: bool) -> None:

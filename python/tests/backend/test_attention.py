@@ -360,3 +360,24 @@ def test_keys_that_are_repeated_without_a_gradient_get_none():
     q, k, _ = heads(6, 6, kv_heads=2, grad=True)
     compiled(fn, "aten")(q, k).sum().backward()
     assert q.grad is not None and k.grad is None
+
+
+@pytest.mark.parametrize(("start", "is_copied"), [(0, False), (1, True)])
+def test_heads_are_read_where_a_projection_left_them(calls, start, is_copied):
+    def fn(x):
+        packed = x.sin()[..., start : start + 96].unflatten(-1, (3, 4, 8))
+        q, k, v = (each.transpose(1, 2).contiguous() for each in packed.unbind(2))
+        return attend(q, k, v).view(-1)
+
+    check_gradients(fn, (normal(2, 16, 104, grad=True),), fallback="aten", tolerance=1e-4)
+    assert fake_of(calls[0]["key"]).is_contiguous() == is_copied
+
+
+def test_a_copy_of_heads_that_are_then_overwritten_stays():
+    def fn(x):
+        heads = x.sin().transpose(1, 2)
+        copy = heads.contiguous()
+        heads.zero_()
+        return attend(copy, x.transpose(1, 2), x.transpose(1, 2)), heads
+
+    check(fn, (normal(2, 16, 4, 8),), fallback="aten", tolerance=1e-4)

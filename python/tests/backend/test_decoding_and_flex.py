@@ -15,6 +15,7 @@ from test_chains import (
     plain,
     scores,
     weigh,
+    with_gradients,
 )
 from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
@@ -98,6 +99,20 @@ def test_a_step_with_an_additive_mask_and_a_scale():
     args = [*operands(2, 300, 32, HALF), mask]
     assert count_chains(fn, args) == [1]
     assert_close_to_exact(fn, args)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_bias_whose_heads_lie_innermost_is_added_in_a_chain(grad):
+    def fn(q, k, v, bias):
+        return F.scaled_dot_product_attention(q, k, v, bias.permute(2, 0, 1), scale=0.2)
+
+    q, k, v = operands(150, 150, 32, grad=grad)
+    args = [q, k, v, normal(150, 150, q.shape[1], dtype=q.dtype, grad=grad)]
+    assert count_chains(fn, args)[0] == 1
+    wide = [each.detach().double().requires_grad_(grad) for each in args]
+    results = with_gradients(compiled(fn), args), with_gradients(fn, wide)
+    for got, exact in zip(*results, strict=True):
+        assert (got - exact).norm() < 2**-7 * exact.norm()
 
 
 def test_what_stays_with_the_library():
