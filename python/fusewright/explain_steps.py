@@ -3,7 +3,7 @@
 import bisect
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 
 import fusewright as fw
 from fusewright.backend.chains import HALVES
-from fusewright.backend.fakes import arguments_of, fake_of, hint_of, tensors_in
+from fusewright.backend.fakes import arguments_of, fake_of, hint_of, is_plain, tensors_in
 from fusewright.backend.lowerings import is_alias
 from fusewright.backend.translator import Translator
 
@@ -91,17 +91,41 @@ def _multiply_adds(node: fx.Node) -> int:
     return 0
 
 
-def steps_of(
-    plan: fw.ExecutionPlan, translator: Translator, target: fw.Target, measured: Sequence[float]
-) -> list[StepReport]:
+def _bytes_of_call(node: fx.Node) -> int:
+    """A plan counts only the tensors that it holds. An expanded one counts as its storage."""
+    return sum(
+        min(hint_of(each.numel()) * each.itemsize, hint_of(each.untyped_storage().nbytes()))
+        for each in tensors_in([fake_of(x) for x in (node, *node.all_input_nodes)])
+        if is_plain(each)
+    )
+
+
+def _accounts(
+    plan: fw.ExecutionPlan | None, translator: Translator
+) -> Iterator[tuple[str, list[fx.Node], int, float | None]]:
+    """Each step's scheduler, nodes, bytes and estimate. With no plan, Python makes the calls."""
+    if plan is None:
+        yield from (("", [node], _bytes_of_call(node), None) for node in translator.why_aten)
+        return
     ends = [end for end, _ in translator.origins]
-    steps, counted = [], set[fx.Node]()
-    for number, (scheduler, tensors, size, estimate) in enumerate(plan._accounts):
+    for scheduler, tensors, size, estimate in plan._accounts:
         places = sorted({bisect.bisect_right(ends, each) for each in tensors} - {len(ends)})
         nodes = [translator.origins[each][1] for each in places]
-        nodes = [
-            each for each in nodes if each.op == "call_function" and not is_alias(each)
-        ] or nodes
+        calls = [each for each in nodes if each.op == "call_function" and not is_alias(each)]
+        if not scheduler:
+            sizes = (_bytes_of_call(each) for each in calls if each in translator.why_aten)
+            size = max([size, *sizes])
+        yield scheduler, calls or nodes, size, estimate
+
+
+def steps_of(
+    plan: fw.ExecutionPlan | None,
+    translator: Translator,
+    target: fw.Target,
+    measured: Sequence[float],
+) -> list[StepReport]:
+    steps, counted = [], set[fx.Node]()
+    for number, (scheduler, nodes, size, estimate) in enumerate(_accounts(plan, translator)):
         names = [getattr(each.target, "__name__", each.op).split(".")[0] for each in nodes]
         reasons = [translator.why_aten[each] for each in nodes if each in translator.why_aten]
         # A product in parts counts in the step that has its terms, not in that which adds them.

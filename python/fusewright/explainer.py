@@ -136,7 +136,7 @@ class Part:
 
     def report(self, target: fw.Target, measured: Sequence[float] = ()) -> GraphReport:
         plan = self.program.plan([_stand_in(fake, self._device) for fake in self._fakes], target)
-        steps = steps_of(plan, self._translator, target, measured) if plan else []
+        steps = steps_of(plan, self._translator, target, measured)
         return GraphReport(self._kind, plan, self.program.script.fallbacks_in(plan), steps)
 
 

@@ -38,6 +38,10 @@ class _Stopwatch:
         else:
             self._runs[-1].append(time.perf_counter())
 
+    @property
+    def count(self) -> int:
+        return len(self._runs)
+
     def medians(self) -> list[float]:
         """In microseconds. The first run loads kernels, and so does not count."""
 
@@ -83,6 +87,7 @@ def profile(
 
     with compiled_apart(backend) as call:
         for _ in range(1 + _RUNS):
+            earlier = [watch.count for _, watch in parts]
             results = [x for x in tensors_in(call(fn, args, kwargs)) if x.requires_grad]
             if backward and results:
                 torch.autograd.backward(results, list(map(torch.ones_like, results)))
@@ -90,4 +95,7 @@ def profile(
         raise ValueError("profile needs CUDA tensors, or CPU tensors with the option simulate")
     target = fw.current_target(used[0].index) if used[0].type == "cuda" else fw.Target.named("h100")
     name = target.name if used[0].type == "cuda" else "the simulator"
-    return Report(name, [part.report(target, watch.medians()) for part, watch in parts])
+    # A model that changes itself in its first call is compiled again, and the first graphs retire.
+    counts = itertools.zip_longest(parts, earlier)
+    live = [each for each, count in counts if each[1].count != count or count == 0]
+    return Report(name, [part.report(target, watch.medians()) for part, watch in live])

@@ -164,7 +164,7 @@ class Translator:
         if fake_of(node).dtype not in _HALVES:
             return "only products of half types are generated"
         if self._may_choose_library and not self._fallback.may_offer(node):
-            return "it is scaled or empty, or only ATen can read an operand"
+            return "it is scaled, empty or a baddbmm, or only ATen can read an operand"
         return None
 
     def _has_overflowing_scalar(self, node: fx.Node) -> bool:
@@ -221,7 +221,7 @@ class Translator:
             value = self._computed(op, fake, lowered)
             if node.target in PRODUCTS and self._may_choose_library:
                 self._fallback.offer(node, value)
-                self.why_aten[node] = "cuBLAS is expected to be at least as fast"
+                self.why_aten[node] = "no kernel is expected to beat cuBLAS"
             return value
         pairs = zip(fake, lowered, strict=True)
         return Value(fake, parts=[self._computed(op, each, tensor) for each, tensor in pairs])

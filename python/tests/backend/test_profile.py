@@ -81,6 +81,25 @@ def test_profile_measures_each_step_of_both_halves():
         assert f"test_profile.py:{LINE} in layers.1" in text
 
 
+def test_profile_leaves_out_a_graph_that_only_the_first_call_runs():
+    state = {"scale": 2}
+
+    def fn(x):
+        y = x.sin() * state["scale"]
+        state["scale"] = 3
+        return y
+
+    assert len(fw.profile(fn, normal(8), options={"simulate": not ON_GPU}).graphs) == 1
+
+
+@pytest.mark.parametrize("fn", [F.scaled_dot_product_attention, torch.special.bessel_j0])
+def test_a_lone_call_to_aten_has_its_reason_and_its_bytes(fn):
+    args = [meta(4, 16, 2048, 64).detach() for _ in range(1 if "bessel" in fn.__name__ else 3)]
+    (step,) = fw.explain(fn, *args).graphs[0].steps
+    assert "never generated" in step.why_aten
+    assert step.size_bytes == pytest.approx((len(args) + 1) * args[0].nbytes, rel=0.02)
+
+
 def test_profile_refuses_what_would_not_be_compiled():
     with pytest.raises(ValueError, match="CUDA tensors"):
         fw.profile(torch.neg, torch.ones(3))
