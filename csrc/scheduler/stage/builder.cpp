@@ -358,12 +358,12 @@ class Builder {
     return node;
   }
 
-  NodeId link(const Operation& operation, NodeId producer, Link::Need need) {
+  NodeId link(const Operation& operation, NodeId producer) {
     const NodeId node = add({.kind = Node::Kind::Linked,
                              .dtype = computeType(operation.outputs[0]->dtype()),
                              .per_element = stage_.hasRows(),
                              .operation = &operation});
-    shared_.graph.links.push_back({producer, node, need});
+    shared_.graph.links.push_back({producer, node});
     return node;
   }
 
@@ -389,7 +389,7 @@ class Builder {
     shared_.graph.main = 1;
     return !own.has_failed && !stage.has(Operation::Kind::Gather) &&
                    !(shared_.graph.computesFactor(0) && shared_.graph.computesFactor(1))
-               ? link(operation, sum, Link::Need::Tile)
+               ? link(operation, sum)
                : fail();
   }
 
@@ -436,8 +436,7 @@ class Builder {
     if (std::ranges::count(group_.reductions, operation) == 0 ||
         place.coordinates != placeOf(bound_.sizesOf(tensor), {.per_element = false}))
       return fail();
-    if (rows_ != nullptr)
-      return link(*operation, rows_->reduce(*operation, true), Link::Need::Everything);
+    if (rows_ != nullptr) return link(*operation, rows_->reduce(*operation, true));
     const NodeId first = reduce(*operation, false);
     return componentOf(first, tensor, computeType(tensor->dtype()));
   }

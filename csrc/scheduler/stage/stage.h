@@ -109,12 +109,8 @@ struct Stage {
 // A reduction's result, on its way to a later stage of the same kernel. The strategy says where it
 // waits, and lowering derives the barrier.
 struct Link {
-  // What the consumer must wait for.
-  enum class Need : uint8_t { Tile, Everything };
-
   Stage::NodeId producer;  // in the stage before the consumer's
   Stage::NodeId consumer;
-  Need need;
 };
 
 struct StepWork;
