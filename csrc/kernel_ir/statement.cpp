@@ -1,6 +1,8 @@
 #include "kernel_ir/statement.h"
 #include <algorithm>
 
+#include "symbolic/slacks.h"
+
 namespace fusewright::kir {
 namespace {
 
@@ -159,15 +161,12 @@ std::vector<Expr> exprsOf(const Stmt& stmt) {
 }
 
 Assign rewriteExprs(Assign assignment, const std::function<Expr(const Expr&)>& rewrite) {
-  const auto rewriteGuard = [&](Guard& guard) {
-    for (Condition& condition : guard) condition.slack = rewrite(condition.slack);
-  };
   rewriteNodes(assignment, [&](ValueNode& node) {
     node.index = rewrite(node.index);
     node.access.index = rewrite(node.access.index);
-    rewriteGuard(node.guard);
+    node.guard = mapSlacks(std::move(node.guard), rewrite);
   });
-  for (Lookup& lookup : assignment.lookups) rewriteGuard(lookup.guard);
+  for (Lookup& lookup : assignment.lookups) lookup.guard = mapSlacks(lookup.guard, rewrite);
   for (Access& target : assignment.targets) target.index = rewrite(target.index);
   return assignment;
 }

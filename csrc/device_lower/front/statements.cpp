@@ -6,6 +6,7 @@
 #include "device_lower/front/batch.h"
 #include "device_lower/front/held_rows.h"
 #include "kernel_ir/combiners.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -92,9 +93,8 @@ class ValueBuilder {
   }
 
   Guard validity(const Operand& source, const Substitution& at) const {
-    Guard guard = source.map.valid;
-    for (Condition& condition : guard) condition.slack = frame_.fusion.resolve(condition.slack);
-    return substitute(guard, at);
+    const auto resolve = [&](const Expr& expr) { return frame_.fusion.resolve(expr); };
+    return substitute(mapSlacks(source.map.valid, resolve), at);
   }
 
   Value scalar(const Scalar& source, const Substitution& at) const {

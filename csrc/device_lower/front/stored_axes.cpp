@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "symbolic/slacks.h"
+
 namespace fusewright {
 namespace {
 
@@ -13,7 +15,7 @@ bool isExpandedAlong(const Operation& operation, const Expr& along, const Expand
   bool inherits = operation.role == Operation::Role::Expand;
   for (const auto& [tensor, map, scalar] : operation.operands) {
     if ((scalar.asExpr() != nullptr && scalar.asExpr()->contains(along)) ||
-        std::ranges::any_of(map.valid, [&](auto& each) { return each.slack.contains(along); }))
+        dependsOn(map.valid, along))
       return false;
     for (size_t i = 0; i < map.coordinates.size(); ++i) {
       if (!map.coordinates[i].contains(along)) continue;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "symbolic/slacks.h"
+
 namespace fusewright {
 namespace {
 
@@ -9,10 +11,7 @@ namespace {
 void liftElseOutOfLoop(kir::Stmt& stmt) {
   auto* loop = stmt.as<kir::For>();
   auto* branch = loop != nullptr && loop->body.size() == 1 ? loop->body[0].as<kir::If>() : nullptr;
-  if (branch == nullptr || !branch->body.empty() ||
-      std::ranges::any_of(branch->guard,
-                          [&](const Condition& each) { return each.slack.contains(loop->index); }))
-    return;
+  if (branch == nullptr || !branch->body.empty() || dependsOn(branch->guard, loop->index)) return;
   kir::If lifted{std::move(branch->guard)};
   loop->body = kir::Body(std::move(branch->otherwise));
   lifted.otherwise.push_back(stmt);

@@ -2,6 +2,7 @@
 
 #include "ops/define.h"
 #include "scheduler/stage/row_passes.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -20,10 +21,6 @@ void inlineUpToVector(TensorView* tensor) {
     return isLaunch(axis->getParallelType()) || isSerial(axis);
   });
   tensor->inlineAt(loop.rend() - last_outer);
-}
-
-bool isPlainLoad(const Node& node) {
-  return node.kind == Node::Kind::Load && node.operands.empty();
 }
 
 }  // namespace
@@ -88,7 +85,7 @@ void StageEmitter::emit(StageSchedule schedule) {
   // What the first store loads directly is then on its way while the tiles are waited for.
   for (NodeId id = 0; id < stage_.nodes.size() && !schedule_.walks.empty() && !stage_.hasRows();
        ++id) {
-    if (isPlainLoad(stage_.nodes[id]) && schedule_.storage[id] != NodeStorage::Tile)
+    if (stage_.nodes[id].isPlainLoad() && schedule_.storage[id] != NodeStorage::Tile)
       operandFor(id, kFirstWalk);
   }
   for (NodeId id = 0; id < stage_.nodes.size(); ++id) {
@@ -96,13 +93,13 @@ void StageEmitter::emit(StageSchedule schedule) {
   }
   // A row's own loads go first, so that their latency hides behind the rest.
   for (NodeId id = 0; id < stage_.nodes.size() && stage_.hasRows(); ++id) {
-    if (isPlainLoad(stage_.nodes[id]) && !stage_.nodes[id].per_element) operandFor(id, 0);
+    if (stage_.nodes[id].isPlainLoad() && !stage_.nodes[id].per_element) operandFor(id, 0);
   }
   // Copies that stand together share their wait, and reductions their barrier.
   std::vector<NodeId> reductions;
   for (NodeId id = 0; id < stage_.nodes.size(); ++id) {
     const Node& node = stage_.nodes[id];
-    if (is_copied[id] && isPlainLoad(node)) keptInShared(id);
+    if (is_copied[id] && node.isPlainLoad()) keptInShared(id);
     if (node.kind == Node::Kind::Reduce && !node.across_rows) reductions.push_back(id);
   }
   std::ranges::stable_sort(reductions, {}, [&](NodeId id) { return first_pass_[id]; });
@@ -149,8 +146,7 @@ std::vector<Expr> StageEmitter::stridesOf(const Stage::Store& store, bool rename
 }
 
 Guard StageEmitter::rename(Guard guard) {
-  for (Condition& condition : guard) condition.slack = rename(condition.slack);
-  return guard;
+  return mapSlacks(std::move(guard), [&](const Expr& slack) { return rename(slack); });
 }
 
 // Null if nothing overwrites it.
@@ -282,7 +278,7 @@ TensorView* StageEmitter::keptInShared(NodeId id) {
   tensor->setMemoryType(MemoryType::Shared);
   if (schedule_.slots > 0)
     return shared_[id] = inlineInSerialLoop(tensor->circularBuffer(schedule_.slots));
-  if (isPlainLoad(node)) tensor->copyAsync();
+  if (node.isPlainLoad()) tensor->copyAsync();
   return shared_[id] = tensor->trimStorage();
 }
 
@@ -380,7 +376,7 @@ TensorView* StageEmitter::defineLoad(const Node& node, int pass) {
     // Read in place, an index is seen to be the same in every lane of a vector.
     const NodeId index = node.operands[0];
     const bool is_in_place =
-        isPlainLoad(stage_.nodes[index]) && schedule_.storage[index] == NodeStorage::None;
+        stage_.nodes[index].isPlainLoad() && schedule_.storage[index] == NodeStorage::None;
     Operation gather{.kind = Operation::Kind::Gather,
                      .name = node.operation->name,
                      .operands = {operandFor(index, is_in_place ? kAsIndex : pass), source},

@@ -9,6 +9,7 @@
 #include "ops/pointwise.h"
 #include "ops/recurrence_builder.h"
 #include "ops/reduction.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -85,8 +86,7 @@ class RecurrenceEmitter {
   }
 
   Guard rename(Guard guard, const std::vector<Expr>& at) {
-    for (Condition& condition : guard) condition.slack = rename(condition.slack, at);
-    return guard;
+    return mapSlacks(std::move(guard), [&](const Expr& slack) { return rename(slack, at); });
   }
 
   Scalar renameScalar(const Scalar& scalar, const std::vector<Expr>& at) {

@@ -14,13 +14,6 @@ bool isTotal(const TensorView* tensor) {
   return tensor != nullptr && tensor->definition()->kind == Operation::Kind::Reduce;
 }
 
-bool dependsOn(const Stage::Node& load, size_t axis) {
-  return load.address.contains(coordinate(axis)) ||
-         std::ranges::any_of(load.valid, [&](const Condition& each) {
-           return each.slack.contains(coordinate(axis));
-         });
-}
-
 class StepAnalyzer {
  public:
   StepAnalyzer(const StepFusion& step, const BoundFusion& bound)
@@ -213,8 +206,8 @@ class StepAnalyzer {
         std::vector<bool> axes;
         int64_t elements = 1;
         for (size_t axis = 0; axis < reduction.terms.extents.size(); ++axis) {
-          if (dependsOn(node, axis)) elements *= reduction.terms.extents[axis].offset();
-          if (axis < space_.size()) axes.push_back(dependsOn(node, axis));
+          if (node.variesAlong(axis)) elements *= reduction.terms.extents[axis].offset();
+          if (axis < space_.size()) axes.push_back(node.variesAlong(axis));
         }
         if (elements <= largest || std::ranges::count(axes, true) == 0) continue;
         largest = elements;
@@ -239,7 +232,7 @@ class StepAnalyzer {
         bool& flag = is_depth                                          ? load.by_depth
                      : axis >= space_.size() || work_.is_sharded[axis] ? load.by_row
                                                                        : load.by_batch;
-        flag |= dependsOn(node, axis);
+        flag |= node.variesAlong(axis);
       }
       if (load.source == StepWork::Source::State && (reduction != nullptr || node.address != own))
         work_.is_exchanged[input] = true;

@@ -8,6 +8,7 @@
 #include "ops/define.h"
 #include "ops/matmul.h"
 #include "symbolic/facts.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -290,8 +291,8 @@ class Builder {
   }
 
   Guard validity(const Operand& operand, const Place& place) const {
-    Guard guard = operand.map.valid;
-    for (Condition& condition : guard) condition.slack = bound_.specialize(condition.slack);
+    const Guard guard =
+        mapSlacks(operand.map.valid, [&](const Expr& slack) { return bound_.specialize(slack); });
     return facts_.simplify(substitute(guard, atCoordinates(place.coordinates)));
   }
 

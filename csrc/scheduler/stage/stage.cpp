@@ -2,7 +2,17 @@
 
 #include <utility>
 
+#include "symbolic/slacks.h"
+
 namespace fusewright {
+
+bool Stage::Node::variesAlong(size_t axis) const {
+  const Expr& position = coordinate(axis);
+  return address.contains(position) || dependsOn(valid, position) ||
+         std::ranges::any_of(guards,
+                             [&](const Guard& each) { return dependsOn(each, position); }) ||
+         (scalar.asExpr() != nullptr && scalar.asExpr()->contains(position));
+}
 
 Expr Stage::Store::address() const {
   Expr sum = scatter ? gatheredIndex() * scatter->stride : 0;
@@ -63,27 +73,17 @@ void Stage::mapExpressions(const std::function<Expr(const Expr&)>& function) {
 }
 
 bool Stage::variesInRow(const Node& node) const {
-  const auto varies = [&](const Expr& expr) {
-    for (size_t axis = 0; axis < reduced.size(); ++axis) {
-      if (reduced[axis] && expr.contains(coordinate(axis))) return true;
-    }
-    return false;
-  };
-  const auto hasVarying = [&](const Guard& guard) {
-    return std::ranges::any_of(guard, varies, &Condition::slack);
-  };
-  return std::ranges::any_of(node.operands, [&](NodeId id) { return nodes[id].per_element; }) ||
-         varies(node.address) || hasVarying(node.valid) ||
-         std::ranges::any_of(node.guards, hasVarying) ||
-         (node.scalar.asExpr() != nullptr && varies(*node.scalar.asExpr()));
+  for (size_t axis = 0; axis < reduced.size(); ++axis) {
+    if (reduced[axis] && node.variesAlong(axis)) return true;
+  }
+  return std::ranges::any_of(node.operands, [&](NodeId id) { return nodes[id].per_element; });
 }
 
 bool Stage::isWeight(const Node& node) const {
   for (size_t axis = 0; axis < reduced.size(); ++axis) {
     if (!reduced[axis] && node.address.contains(coordinate(axis))) return false;
   }
-  return node.kind == Node::Kind::Load && node.per_element && node.operands.empty() &&
-         node.valid.empty();
+  return node.isPlainLoad() && node.per_element && node.valid.empty();
 }
 
 std::vector<const Stage::Node*> KernelGraph::nodesOfFactor(size_t side) const {
@@ -98,16 +98,8 @@ std::vector<const Stage::Node*> KernelGraph::nodesOfFactor(size_t side) const {
 }
 
 bool KernelGraph::factorVaries(size_t side, size_t axis) const {
-  const auto varies = [&](const Guard& guard) {
-    return std::ranges::any_of(
-        guard, [&](const Condition& each) { return each.slack.contains(coordinate(axis)); });
-  };
-  return std::ranges::any_of(nodesOfFactor(side), [&](const Stage::Node* node) {
-    const Expr* index = node->scalar.asExpr();
-    return node->address.contains(coordinate(axis)) || varies(node->valid) ||
-           std::ranges::any_of(node->guards, varies) ||
-           (index != nullptr && index->contains(coordinate(axis)));
-  });
+  return std::ranges::any_of(nodesOfFactor(side),
+                             [&](const Stage::Node* node) { return node->variesAlong(axis); });
 }
 
 std::vector<const TensorView*> KernelGraph::sources() const {

@@ -45,6 +45,10 @@ struct Stage {
     Expr gather_extent;
     size_t component = 0;
     bool approximate = false;
+
+    bool isPlainLoad() const { return kind == Kind::Load && operands.empty(); }
+    // By its own expressions, whatever its operands do.
+    bool variesAlong(size_t axis) const;
   };
 
   // A store at an index, which moves it by `stride` for each step.

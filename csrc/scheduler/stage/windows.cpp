@@ -12,7 +12,7 @@ constexpr int64_t kWidestHalo = 32;
 
 std::optional<Window> windowOf(const Stage& stage, Stage::NodeId id) {
   const Stage::Node& node = stage.nodes[id];
-  if (node.kind != Stage::Node::Kind::Load || !node.operands.empty()) return std::nullopt;
+  if (!node.isPlainLoad()) return std::nullopt;
   Window window{node.source, {}, {{id}}};
   for (const Expr& at : node.coordinates) {
     Window::Side side{.base = at - at.offset(), .lowest = at.offset(), .highest = at.offset()};

@@ -4,6 +4,7 @@
 
 #include "ops/define.h"
 #include "symbolic/facts.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -46,9 +47,8 @@ class FactorWriter {
   Expr inTiles(const Expr& expr) const {
     return facts_.simplify(substitute(place_(expr), atCoordinates(space_.map.coordinates)));
   }
-  Guard inTiles(Guard guard) const {
-    for (Condition& condition : guard) condition.slack = inTiles(condition.slack);
-    return facts_.simplify(guard);
+  Guard inTiles(const Guard& guard) const {
+    return facts_.simplify(mapSlacks(guard, [&](const Expr& slack) { return inTiles(slack); }));
   }
 
   // The same fetch, if `repeat` neighbours share its address, and it is safe for all if for one.

@@ -47,9 +47,8 @@ void transformRows(TensorView* tensor, const Role& role, const RowSchedule& sche
 // A load whose address needs nothing that the kernel computes.
 bool isKnownAhead(const Stage& stage, const Stage::Node& node) {
   return node.kind == Stage::Node::Kind::Load &&
-         std::ranges::all_of(node.operands, [&](Stage::NodeId index) {
-           return stage.nodes[index].kind == node.kind && stage.nodes[index].operands.empty();
-         });
+         std::ranges::all_of(node.operands,
+                             [&](Stage::NodeId index) { return stage.nodes[index].isPlainLoad(); });
 }
 
 void applyRows(KernelWriter& writer, const Stage& stage, const RowSchedule& schedule,

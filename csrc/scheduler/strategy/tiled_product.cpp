@@ -68,8 +68,8 @@ struct TiledProduct {
       term = &stage.nodes[term->operands[0]];
     const auto varies = [&](size_t axis) { return term->address.contains(coordinate(axis)); };
     const auto id = static_cast<Stage::NodeId>(sum - stage.nodes.begin());
-    if (term->kind != Stage::Node::Kind::Load || !isFloating(term->dtype) ||
-        !term->operands.empty() || !term->valid.empty() || !isHalfType(stagedType(stage, id)) ||
+    if (!term->isPlainLoad() || !isFloating(term->dtype) || !term->valid.empty() ||
+        !isHalfType(stagedType(stage, id)) ||
         std::any_of(layout.order.begin(), layout.order.begin() + starts[2], varies))
       return;
     bias = term;
