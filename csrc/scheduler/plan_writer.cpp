@@ -125,13 +125,9 @@ class PlanWriter {
       bound_.holds(atMost(ceilDiv(size, reach), bound_.hint(size)), "keep a schedule");
     };
     for (const Stage& stage : graph.stages) {
-      Expr width = 1;
-      for (size_t axis = 0; axis < stage.extents.size(); ++axis) {
-        guard(stage.extents[axis], kReach);
-        if (stage.reduced[axis]) width = width * stage.extents[axis];
-      }
+      for (const Expr& extent : stage.extents) guard(extent, kReach);
       guard(productOf(stage.extents), kReach);
-      guard(width, kReachOfWidth);
+      guard(stage.rowLength(), kReachOfWidth);
     }
   }
 

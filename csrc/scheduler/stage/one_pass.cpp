@@ -26,10 +26,7 @@ class OnePassRewriter {
     new_ = old_;
     new_.nodes.clear();
     for (NodeId id = 0; id < old_.nodes.size(); ++id) renumbered_.push_back(copy(id));
-    for (Stage::Store& store : new_.stores) {
-      store.value = renumbered_[store.value];
-      if (store.scatter) store.scatter->index = renumbered_[store.scatter->index];
-    }
+    new_.renumberStores(renumbered_);
     new_.dropUnused();
     return graphOf(std::move(new_));
   }
@@ -66,9 +63,7 @@ class OnePassRewriter {
   }
 
   bool isRowLength(const Node& node) const {
-    Expr length = 1;
-    for (size_t axis = 0; axis < old_.extents.size(); ++axis)
-      length = length * (old_.reduced[axis] ? old_.extents[axis] : 1);
+    const Expr length = old_.rowLength();
     if (node.kind != Node::Kind::Scalar || !bound_.holds(atMost(1, length), "take a mean"))
       return false;
     if (const Number* number = node.scalar.asNumber())

@@ -16,13 +16,7 @@ namespace {
 constexpr int64_t kLatitude = 4;
 
 void moveCoordinates(Stage& stage, const Substitution& at) {
-  for (Stage::Node& node : stage.nodes) {
-    node.address = substitute(node.address, at);
-    for (Expr& each : node.coordinates) each = substitute(each, at);
-    node.valid = substitute(node.valid, at);
-    for (Guard& guard : node.guards) guard = substitute(guard, at);
-    if (const Expr* expr = node.scalar.asExpr()) node.scalar = substitute(*expr, at);
-  }
+  stage.mapExpressions([&](const Expr& each) { return substitute(each, at); });
 }
 
 void findWhatVaries(Stage& stage) {

@@ -33,6 +33,21 @@ Stage::NodeId Stage::add(Operation operation, const Node& like, std::vector<Node
               .operation = made.back().get()});
 }
 
+Expr Stage::rowLength() const {
+  Expr length = 1;
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    if (reduced[axis]) length = length * extents[axis];
+  }
+  return length;
+}
+
+void Stage::renumberStores(const std::vector<NodeId>& renumbered) {
+  for (Store& store : stores) {
+    store.value = renumbered[store.value];
+    if (store.scatter) store.scatter->index = renumbered[store.scatter->index];
+  }
+}
+
 void Stage::dropUnused() {
   std::vector<bool> is_used(nodes.size());
   for (const Store& store : stores) {
@@ -50,10 +65,7 @@ void Stage::dropUnused() {
     for (NodeId& operand : all[id].operands) operand = place[operand];
     if (is_used[id]) place[id] = add(std::move(all[id]));
   }
-  for (Store& store : stores) {
-    store.value = place[store.value];
-    if (store.scatter) store.scatter->index = place[store.scatter->index];
-  }
+  renumberStores(place);
 }
 
 void Stage::mapExpressions(const std::function<Expr(const Expr&)>& function) {

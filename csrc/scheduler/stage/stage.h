@@ -94,12 +94,15 @@ struct Stage {
   bool scatters() const {
     return std::ranges::any_of(stores, [](const Store& each) { return each.scatter.has_value(); });
   }
+  Expr rowLength() const;
   NodeId add(Node node) {
     nodes.push_back(std::move(node));
     return nodes.size() - 1;
   }
   // For a rewrite. Its results take their type, and their name in reports, from `like`.
   NodeId add(Operation operation, const Node& like, std::vector<NodeId> operands);
+  // Points each store at the new numbers of its nodes.
+  void renumberStores(const std::vector<NodeId>& renumbered);
   // Removes the nodes that no store needs, and numbers the others anew.
   void dropUnused();
   // Rewrites every expression of its nodes.

@@ -90,10 +90,8 @@ SharedGraph addedUp(const KernelGraph& whole, int64_t parts, const TensorView* p
     for (Stage::NodeId& operand : node.operands) operand = renumbered[operand];
     renumbered.push_back(&old == &linked ? sum : stage.add(std::move(node)));
   }
-  for (Stage::Store store : main.stores) {
-    store.value = renumbered[store.value];
-    stage.stores.push_back(std::move(store));
-  }
+  stage.stores = main.stores;
+  stage.renumberStores(renumbered);
   return graphOf(std::move(stage));
 }
 
