@@ -26,6 +26,13 @@ TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>
   return fusion->define(std::move(move), {dtype})->outputs[0];
 }
 
+TensorView* defineZeroFilled(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
+                             const Operand& source, DataType dtype) {
+  std::vector<Operand> operands = {source};
+  if (!source.map.valid.empty()) operands.emplace_back();
+  return defineMove(fusion, std::move(name), sizes, std::move(operands), dtype);
+}
+
 TensorView* defineProducts(std::vector<Operand> factors, const std::vector<Expr>& sizes) {
   Fusion* fusion = factors[0].tensor->fusion();
   const DataType wide = computeType(factors[0].tensor->dtype());

@@ -14,6 +14,10 @@ TensorView* nonNull(TensorView* tensor, const char* operation);
 TensorView* defineMove(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
                        std::vector<Operand> operands, DataType dtype);
 
+// A move of `source`, with zeros where that is not valid.
+TensorView* defineZeroFilled(Fusion* fusion, std::string name, const std::vector<Expr>& sizes,
+                             const Operand& source, DataType dtype);
+
 // The terms of a product of two reals of one type: folded, and in float for half types.
 TensorView* defineProducts(std::vector<Operand> factors, const std::vector<Expr>& sizes);
 

@@ -40,6 +40,12 @@ Expr KernelWriter::rename(const Expr& expr, Substitution at) {
   return substitute(expr, at);
 }
 
+Operand KernelWriter::operandFor(const Scalar& scalar,
+                                 const std::function<Expr(const Expr&)>& place) {
+  if (scalar.asExpr() != nullptr) return {.scalar = place(*scalar.asExpr())};
+  return {.scalar = scalar.asParameter() != nullptr ? addScalar(scalar) : scalar};
+}
+
 TensorView* KernelWriter::inputFor(const KernelInput& passed,
                                    const std::function<TensorView*()>& define) {
   TensorView*& input = tensors_[passed.tensor];

@@ -31,6 +31,8 @@ class KernelWriter {
   Scalar addScalar(const Scalar& value);
   // From the terms of the original fusion. `at` gives the coordinates.
   Expr rename(const Expr& expr, Substitution at);
+  // For a Scalar node. `place` takes an integer expression to the terms of this fusion.
+  Operand operandFor(const Scalar& scalar, const std::function<Expr(const Expr&)>& place);
   // Flat, unless `define` gives its layout.
   TensorView* inputFor(const KernelInput& passed, const std::function<TensorView*()>& define = {});
   // For a node that is neither a load nor a scalar. Gives its first result.

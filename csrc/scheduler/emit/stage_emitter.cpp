@@ -239,10 +239,8 @@ TensorView* StageEmitter::scatter(const Stage::Store& store, const Stage::Scatte
 
 Operand StageEmitter::operandFor(NodeId id, int pass) {
   const Node& node = stage_.nodes[id];
-  if (const Scalar& scalar = node.scalar; node.kind == Node::Kind::Scalar) {
-    if (scalar.asExpr() != nullptr) return {.scalar = rename(*scalar.asExpr())};
-    return {.scalar = scalar.asParameter() != nullptr ? writer_.addScalar(scalar) : scalar};
-  }
+  if (node.kind == Node::Kind::Scalar)
+    return writer_.operandFor(node.scalar, [&](const Expr& expr) { return rename(expr); });
   if (const auto given = schedule_.given.find(id); given != schedule_.given.end())
     return given->second;
   const bool is_in_walk = pass >= kFirstWalk;
@@ -384,9 +382,8 @@ TensorView* StageEmitter::defineLoad(const Node& node, int pass) {
                      .domain = Domain(&writer_.fusion, sizesOf(node.per_element), {})};
     source = whole(writer_.fusion.define(std::move(gather), {node.dtype})->outputs[0]->fold());
   }
-  if (node.valid.empty()) return move("load", node.per_element, {source}, node.dtype);
   source.map.valid = rename(node.valid);
-  return move("load", node.per_element, {source, {}}, node.dtype);
+  return defineZeroFilled(&writer_.fusion, "load", sizesOf(node.per_element), source, node.dtype);
 }
 
 }  // namespace fusewright

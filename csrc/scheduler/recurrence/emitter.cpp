@@ -97,9 +97,7 @@ class RecurrenceEmitter {
 
   // Zero where the operand is not valid.
   TensorView* fill(const std::vector<Expr>& sizes, const Operand& source, DataType dtype) {
-    return defineMove(
-        &fusion_, "load", sizes,
-        source.map.valid.empty() ? std::vector{source} : std::vector{source, Operand{}}, dtype);
+    return defineZeroFilled(&fusion_, "load", sizes, source, dtype);
   }
 
   TensorView* emitState(size_t number) {

@@ -21,10 +21,8 @@ class FactorWriter {
   Operand operandFor(Stage::NodeId id) {
     if (const auto known = operands_.find(id); known != operands_.end()) return known->second;
     const Stage::Node& node = stage_.nodes[id];
-    if (const Scalar& scalar = node.scalar; node.kind == Stage::Node::Kind::Scalar) {
-      if (scalar.asExpr() != nullptr) return {.scalar = inTiles(*scalar.asExpr())};
-      return {.scalar = scalar.asParameter() != nullptr ? writer_.addScalar(scalar) : scalar};
-    }
+    if (node.kind == Stage::Node::Kind::Scalar)
+      return writer_.operandFor(node.scalar, [&](const Expr& expr) { return inTiles(expr); });
     if (node.kind == Stage::Node::Kind::Load) return operands_[id] = whole(load(node));
     std::vector<Operand> operands;
     operands.reserve(node.operands.size());
@@ -94,10 +92,8 @@ class FactorWriter {
     if (known == fetches_.end()) {
       std::vector<Expr> sizes = space_.sizes;
       sizes.back() = floorDiv(sizes.back(), fetch.repeat);
-      std::vector<Operand> from = {
-          {writer_.inputFor({node.source}), {{fetch.address}, fetch.valid}}};
-      if (!fetch.valid.empty()) from.emplace_back();
-      TensorView* held = defineMove(&writer_.fusion, "load", sizes, from, node.dtype);
+      const Operand from{writer_.inputFor({node.source}), {{fetch.address}, fetch.valid}};
+      TensorView* held = defineZeroFilled(&writer_.fusion, "load", sizes, from, node.dtype);
       known = fetches_.insert(fetches_.end(), {fetch, space_.schedule_load(held, fetch.repeat)});
     }
     AccessMap map = AccessMap::identity(space_.sizes.size());
@@ -124,10 +120,9 @@ TensorView* computeFactor(KernelWriter& writer, const Stage& stage, Stage::NodeI
   if (last.kind == Stage::Node::Kind::Cast &&
       stage.nodes[last.operands[0]].dtype == DataType::Float)
     factor = last.operands[0];
-  std::vector<Operand> operands = {FactorWriter(writer, stage, place, space).operandFor(factor)};
-  operands[0].map.valid = space.map.valid;
-  if (!space.map.valid.empty()) operands.emplace_back();
-  return defineMove(&writer.fusion, "factor", space.sizes, operands, stage.nodes[factor].dtype)
+  Operand value = FactorWriter(writer, stage, place, space).operandFor(factor);
+  value.map.valid = space.map.valid;
+  return defineZeroFilled(&writer.fusion, "factor", space.sizes, value, stage.nodes[factor].dtype)
       ->fold();
 }
 
