@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "kernel_ir/traversal.h"
 #include "machine/machine.h"
 
 namespace fusewright::kir {
@@ -43,12 +44,8 @@ Expr Kernel::threadsOfShape() const {
 }
 
 bool Kernel::hasBarrier(SyncScope scope) const {
-  bool found = false;
-  forEachStmt(body, [&](const Stmt& stmt) {
-    const auto* sync = stmt.as<Sync>();
-    found |= sync != nullptr && sync->scope == scope;
-  });
-  return found;
+  return anyStmt(
+      body, [&](const Stmt& stmt) { return is<Sync>(stmt) && stmt.as<Sync>()->scope == scope; });
 }
 
 std::vector<Expr> symbolsOf(const Kernel& kernel) {

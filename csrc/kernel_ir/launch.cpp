@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "kernel_ir/traversal.h"
 #include "machine/machine.h"
 
 namespace fusewright::kir {
@@ -126,9 +127,7 @@ void checkInstructions(const Kernel& kernel, const Target& target) {
   require(kernel.blocksPerCluster() <= target.largestCluster(), "the kernel has a cluster of ",
           kernel.blocksPerCluster(), " blocks, but ", target.name,
           target.largestCluster() == 1 ? " has none" : str(" allows ", target.largestCluster()));
-  bool has_group_mma = false;
-  forEachStmt(kernel.body,
-              [&](const Stmt& stmt) { has_group_mma |= stmt.as<MmaSync>() != nullptr; });
+  const bool has_group_mma = anyStmt(kernel.body, is<MmaSync>);
   const Machine machine = machineOf(target);
   require(kernel.roles.empty() || kernel.roles[0].registers == 0 || machine.has_group_mma,
           "the kernel moves registers between roles as sm_90 does, but ", target.name, " is sm_",

@@ -1,6 +1,7 @@
 #include "kernel_ir/statement.h"
 #include <algorithm>
 
+#include "kernel_ir/traversal.h"
 #include "symbolic/slacks.h"
 
 namespace fusewright::kir {
@@ -204,12 +205,8 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit) {
 }
 
 bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches) {
-  const auto within = [&](const Body& body) {
-    return std::ranges::any_of(body, [&](const Stmt& inner) { return hasEffect(inner, matches); });
-  };
-  if (const auto* loop = stmt.as<For>()) return within(loop->body);
-  if (const auto* branch = stmt.as<If>()) return within(branch->body) || within(branch->otherwise);
-  return std::ranges::any_of(effectsOf(stmt), matches);
+  return anyStmt(stmt,
+                 [&](const Stmt& each) { return std::ranges::any_of(effectsOf(each), matches); });
 }
 
 void substitute(Body& body, const Substitution& replacements) {
@@ -252,21 +249,16 @@ void rewriteAccesses(Body& body, const std::function<Access(Access)>& rewrite) {
 }
 
 bool needsAllThreads(const Stmt& stmt) {
-  if (const auto* loop = stmt.as<For>()) return std::ranges::any_of(loop->body, needsAllThreads);
-  if (const auto* branch = stmt.as<If>())
-    return std::ranges::any_of(branch->body, needsAllThreads) ||
-           std::ranges::any_of(branch->otherwise, needsAllThreads);
-  return stmt.as<Assign>() == nullptr && stmt.as<Allocate>() == nullptr &&
-         stmt.as<AwaitPredecessor>() == nullptr;
+  return anyStmt(stmt, [](const Stmt& each) {
+    return !is<For>(each) && !is<If>(each) && !is<Assign>(each) && !is<Allocate>(each) &&
+           !is<AwaitPredecessor>(each);
+  });
 }
 
 bool waitsForOtherBlocks(const Stmt& stmt) {
-  if (const auto* loop = stmt.as<For>())
-    return std::ranges::any_of(loop->body, waitsForOtherBlocks);
-  if (const auto* branch = stmt.as<If>())
-    return std::ranges::any_of(branch->body, waitsForOtherBlocks) ||
-           std::ranges::any_of(branch->otherwise, waitsForOtherBlocks);
-  return stmt.as<Sync>() != nullptr && stmt.as<Sync>()->scope != SyncScope::Block;
+  return anyStmt(stmt, [](const Stmt& each) {
+    return is<Sync>(each) && each.as<Sync>()->scope != SyncScope::Block;
+  });
 }
 
 void number(Body& body) {

@@ -5,6 +5,7 @@
 
 #include "kernel_ir/launch_facts.h"
 #include "kernel_ir/roles.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -95,11 +96,8 @@ class Surveyor {
 }  // namespace
 
 bool holdsBarrier(const kir::If& branch) {
-  bool found = false;
-  for (const kir::Body* side : {&branch.body, &branch.otherwise})
-    kir::forEachStmt(*side,
-                     [&](const kir::Stmt& stmt) { found |= stmt.as<kir::Sync>() != nullptr; });
-  return found;
+  return kir::anyStmt(branch.body, kir::is<kir::Sync>) ||
+         kir::anyStmt(branch.otherwise, kir::is<kir::Sync>);
 }
 
 Outline::Outline(const kir::Kernel& kernel)

@@ -2,21 +2,18 @@
 
 #include <algorithm>
 #include <queue>
+#include <utility>
 
 #include "base/error.h"
 #include "device_lower/front/legality.h"
 #include "device_lower/front/statements.h"
 #include "device_lower/front/step_bounds.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
 
 using Operations = std::vector<const Operation*>;
-
-void append(kir::Body& body, kir::Body& more) {
-  std::ranges::move(more, std::back_inserter(body));
-  more.clear();
-}
 
 std::optional<ParallelType> checkedCluster(const Fusion& fusion, const kir::Kernel& kernel,
                                            const Target& target) {
@@ -69,7 +66,7 @@ class NestWriter {
     const auto storeThose = [&](const auto& isDue) {
       std::erase_if(unstored, [&](const Operation* operation) {
         if (!isDue(operation)) return false;
-        append(body, code_.at(operation).stores[depth]);
+        kir::append(body, std::exchange(code_.at(operation).stores[depth], {}));
         return true;
       });
     };
@@ -79,7 +76,8 @@ class NestWriter {
           return std::ranges::count(group, use.reader) > 0;
         });
       });
-      for (const Operation* operation : group) append(body, code_.at(operation).before[depth]);
+      for (const Operation* operation : group)
+        kir::append(body, std::exchange(code_.at(operation).before[depth], {}));
       if (const auto& levels = placement(group[0]).levels;
           depth < levels.size() - code_.at(group[0]).own_loops) {
         kir::For loop = frame_.loops.loop(levels[depth].loop);
@@ -88,10 +86,10 @@ class NestWriter {
           boundSteps(frame_, assumptions_, group, loop, body);
         body.push_back({std::move(loop)});
       } else {
-        append(body, code_.at(group[0]).inner);
+        kir::append(body, std::exchange(code_.at(group[0]).inner, {}));
       }
       for (const Operation* operation : group) {
-        append(body, code_.at(operation).combination[depth]);
+        kir::append(body, std::exchange(code_.at(operation).combination[depth], {}));
         unstored.push_back(operation);
         storeThose([](const Operation* each) { return !each->is_grouped; });
       }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "device_lower/front/held_rows.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -31,7 +32,7 @@ class ScanWriter : HeldRows {
       refuse("has a serial loop around one of no constant extent; reorder it within that loop");
     kir::Body& start = code.before[*first_step];
     carried_ = allocate("carried", MemoryType::Local, rankIn(rows), start);
-    std::ranges::move(kir::nestedIn(rows, {set(*carried_, identity())}), std::back_inserter(start));
+    kir::append(start, kir::nestedIn(rows, {set(*carried_, identity())}));
   }
 
   void write() {
@@ -59,7 +60,7 @@ class ScanWriter : HeldRows {
   }
 
   void forEach(size_t part, kir::Body body) {
-    std::ranges::move(kir::nestedIn(loopsFrom(part), std::move(body)), std::back_inserter(body_));
+    kir::append(body_, kir::nestedIn(loopsFrom(part), std::move(body)));
   }
 
   Place registers(const char* role, size_t part) {

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "device_lower/front/held_rows.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -53,7 +54,7 @@ class SortWriter : HeldRows {
           allocate("exchanged", MemoryType::Shared, {row_.index * row, row_.count * row}, body_);
     }
     if (rankIn(own_).count != held_) forEach(held_, {set(work_, identity())});
-    append(kir::nestedIn(own_, {set(work_.at(rankIn(own_).index), get(elements))}));
+    kir::append(body_, kir::nestedIn(own_, {set(work_.at(rankIn(own_).index), get(elements))}));
     for (int64_t merged = 2; merged <= held_ * threads_; merged *= 2) {
       const int64_t half = std::min(merged / 2, run_);
       step(merged / 2 | (half - 1));
@@ -67,7 +68,6 @@ class SortWriter : HeldRows {
   // Of a thread's elements, once it has merged its own.
   int64_t live() const { return std::min(held_, run_); }
 
-  void append(kir::Body more) { std::ranges::move(more, std::back_inserter(body_)); }
   void forEach(int64_t count, kir::Body body) {
     body_.push_back({kir::For{element_, count, ParallelType::Unroll, std::move(body)}});
   }
@@ -165,10 +165,11 @@ class SortWriter : HeldRows {
     }
     Guard is_leading;
     if (operation.leading > 0) is_leading = {lessThan(position, operation.leading)};
-    append(kir::nestedIn(
-        own_,
-        {kir::guarded(indexer.guard(),
-                      set(elements, choose(is_leading, get(result, is_leading), identity())))}));
+    kir::append(
+        body_,
+        kir::nestedIn(own_, {kir::guarded(indexer.guard(),
+                                          set(elements, choose(is_leading, get(result, is_leading),
+                                                               identity())))}));
   }
 
   const Expr element_ = Expr::symbol("e", Expr::Role::Index);

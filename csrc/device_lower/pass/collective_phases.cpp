@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "device_lower/rank.h"
 #include "kernel_ir/combiners.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -224,7 +225,7 @@ class Expander {
       forEachElement(std::exchange(publish, {}));
       endPhase();
     }
-    std::ranges::move(collect, std::back_inserter(publish));
+    kir::append(publish, std::move(collect));
     forEachElement(std::move(publish));
   }
 

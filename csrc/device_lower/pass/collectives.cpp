@@ -1,10 +1,10 @@
 #include "device_lower/pass/collectives.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "device_lower/pass/collective_phases.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -42,13 +42,11 @@ class Interleaver {
     scratch_bytes_ += bytes;
     held_.insert(held_.end(), collective.buffers.begin(), collective.buffers.end());
     phases_.resize(std::max(phases_.size(), phases.size()));
-    for (size_t i = 0; i < phases.size(); ++i)
-      std::ranges::move(phases[i], std::back_inserter(phases_[i]));
+    for (size_t i = 0; i < phases.size(); ++i) kir::append(phases_[i], std::move(phases[i]));
   }
 
   void release() {
-    for (kir::Body& phase : std::exchange(phases_, {}))
-      std::ranges::move(phase, std::back_inserter(result_));
+    for (kir::Body& phase : std::exchange(phases_, {})) kir::append(result_, std::move(phase));
     held_.clear();
     scratch_bytes_ = 0;
   }

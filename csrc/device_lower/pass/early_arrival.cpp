@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "kernel_ir/traversal.h"
+
 namespace fusewright {
 namespace {
 
@@ -60,11 +62,8 @@ class ArrivalFinder {
 
 void arriveEarly(kir::Kernel& kernel, PassContext& /*context*/) {
   if (!kernel.cluster && !kernel.isCooperative()) return;
-  kir::forEachBody(kernel.body, [&](kir::Body& body) {
-    for (kir::Stmt& stmt : body) {
-      if (auto* loop = stmt.as<kir::For>(); loop != nullptr && !loop->isTrivial())
-        ArrivalFinder(kernel).splitBarriers(loop->body);
-    }
+  kir::forEach<kir::For>(kernel.body, [&](kir::For& loop) {
+    if (!loop.isTrivial()) ArrivalFinder(kernel).splitBarriers(loop.body);
   });
 }
 

@@ -4,20 +4,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernel_ir/traversal.h"
 #include "machine/machine.h"
 
 namespace fusewright {
 namespace {
-
-bool containsStmt(const kir::Stmt& stmt, const std::function<bool(const kir::Stmt&)>& matches) {
-  const auto within = [&](const kir::Body& body) {
-    return std::ranges::any_of(body, [&](const auto& each) { return containsStmt(each, matches); });
-  };
-  if (matches(stmt)) return true;
-  if (const auto* loop = stmt.as<kir::For>()) return within(loop->body);
-  const auto* branch = stmt.as<kir::If>();
-  return branch != nullptr && (within(branch->body) || within(branch->otherwise));
-}
 
 bool readsSettled(const kir::Kernel& kernel, const kir::Stmt& stmt) {
   return kir::hasEffect(
@@ -32,7 +23,7 @@ bool mustWait(const kir::Kernel& kernel, const kir::Stmt& stmt) {
   const auto mayReportFault = [](const kir::Stmt& each) {
     return each.as<kir::Assign>() != nullptr && !each.as<kir::Assign>()->lookups.empty();
   };
-  return kir::hasEffect(stmt, isUnsettled) || containsStmt(stmt, mayReportFault);
+  return kir::hasEffect(stmt, isUnsettled) || kir::anyStmt(stmt, mayReportFault);
 }
 
 kir::Body::iterator firstToWait(const kir::Kernel& kernel, kir::Body& body) {
@@ -89,12 +80,11 @@ class LoadHoister {
 // pipeline, and gives the loops that make them.
 kir::Body takeFirstTurns(const kir::Kernel& kernel, kir::Stmt& stmt) {
   auto* loop = stmt.as<kir::For>();
-  const auto isBarrier = [](const kir::Stmt& each) { return each.as<kir::Sync>() != nullptr; };
-  if (loop == nullptr || loop->isTrivial() || containsStmt(stmt, isBarrier)) return {};
+  if (loop == nullptr || loop->isTrivial() || kir::anyStmt(stmt, kir::is<kir::Sync>)) return {};
   kir::Body ahead;
   for (kir::Stmt& copies : loop->body) {
     const kir::BulkCopy* copy = nullptr;
-    const bool does_more = containsStmt(copies, [&](const kir::Stmt& each) {
+    const bool does_more = kir::anyStmt(copies, [&](const kir::Stmt& each) {
       if (each.as<kir::For>() != nullptr) return false;
       const kir::BulkCopy* before = std::exchange(copy, each.as<kir::BulkCopy>());
       return copy == nullptr || before != nullptr;

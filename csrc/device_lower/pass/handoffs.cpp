@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "device_lower/pass/pipelines.h"
 #include "kernel_ir/roles.h"
+#include "kernel_ir/traversal.h"
 #include "symbolic/facts.h"
 
 namespace fusewright {
@@ -185,11 +186,8 @@ class HandoffWriter {
   }
 
   static void noteTurn(kir::Body& body, kir::BufferId full, const Expr& turn) {
-    kir::forEachBody(body, [&](kir::Body& list) {
-      for (kir::Stmt& stmt : list) {
-        auto* copy = stmt.as<kir::BulkCopy>();
-        if (copy != nullptr && copy->signal && copy->signal->buffer == full) copy->turn = turn;
-      }
+    kir::forEach<kir::BulkCopy>(body, [&](kir::BulkCopy& copy) {
+      if (copy.signal && copy.signal->buffer == full) copy.turn = turn;
     });
   }
 
@@ -245,10 +243,10 @@ class HandoffWriter {
         rewrite(inner->body, added > 0 ? inner : nullptr, after);
         loops_around_ -= added;
       }
-      std::ranges::move(edits.before[i], std::back_inserter(result));
+      kir::append(result, std::move(edits.before[i]));
       result.push_back(std::move(body[i]));
-      std::ranges::move(after, std::back_inserter(result));
-      std::ranges::move(edits.after[i], std::back_inserter(result));
+      kir::append(result, std::move(after));
+      kir::append(result, std::move(edits.after[i]));
     }
     body = std::move(result);
   }

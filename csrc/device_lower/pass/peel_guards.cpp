@@ -1,8 +1,9 @@
 #include "device_lower/pass/peel_guards.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
+
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -92,7 +93,7 @@ class GuardPeeler {
     for (size_t i = 0; i + 1 < cuts.size(); ++i) {
       kir::For& part = std::get<kir::For>(result.emplace_back(stmt).node);
       part.extent = cuts[i + 1] - cuts[i];
-      dropConditions(part.body, [&](const Condition& condition) {
+      kir::dropConditions(part.body, [&](const Condition& condition) {
         const auto& [first, end] =
             std::ranges::find(safe, condition, &decltype(safe)::value_type::first)->second;
         return first <= cuts[i] && cuts[i + 1] <= end;
@@ -100,22 +101,6 @@ class GuardPeeler {
       if (cuts.size() > 2)
         kir::substitute(part.body, {{loop.index, cuts[i] + (part.isTrivial() ? 0 : loop.index)}});
     }
-  }
-
-  static void dropConditions(kir::Body& body, const std::function<bool(const Condition&)>& holds) {
-    kir::forEachBody(body, [&](kir::Body& list) {
-      kir::Body result;
-      for (kir::Stmt& stmt : list) {
-        auto* branch = stmt.as<kir::If>();
-        if (branch != nullptr) std::erase_if(branch->guard, holds);
-        if (branch != nullptr && branch->guard.empty()) {
-          std::ranges::move(branch->body, std::back_inserter(result));
-        } else {
-          result.push_back(std::move(stmt));
-        }
-      }
-      list = std::move(result);
-    });
   }
 
   Assumptions& assumptions_;

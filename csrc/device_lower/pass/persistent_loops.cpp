@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "kernel_ir/traversal.h"
+
 namespace fusewright {
 namespace {
 
@@ -32,21 +34,6 @@ bool isIdleWithout(const kir::Body& body, const Condition& condition,
   });
 }
 
-void dropCondition(kir::Body& body, const Condition& condition) {
-  kir::forEachBody(body, [&](kir::Body& list) {
-    kir::Body result;
-    for (kir::Stmt& stmt : list) {
-      auto* branch = stmt.as<kir::If>();
-      if (branch != nullptr && std::erase(branch->guard, condition) > 0 && branch->guard.empty()) {
-        std::ranges::move(branch->body, std::back_inserter(result));
-      } else {
-        result.push_back(std::move(stmt));
-      }
-    }
-    list = std::move(result);
-  });
-}
-
 void bound(kir::For& loop) {
   Guard conditions;
   kir::forEachStmt(loop.body, [&](const kir::Stmt& stmt) {
@@ -57,7 +44,7 @@ void bound(kir::For& loop) {
     std::set<kir::BufferId> own;
     if (!count || !isIdleWithout(loop.body, condition, own)) continue;
     loop.extent = minOf(loop.extent, *count);
-    return dropCondition(loop.body, condition);
+    return kir::dropConditions(loop.body, [&](const Condition& each) { return each == condition; });
   }
 }
 
@@ -65,11 +52,8 @@ void bound(kir::For& loop) {
 
 void boundPersistentLoops(kir::Kernel& kernel, PassContext& /*context*/) {
   if (kernel.roles.empty()) return;
-  kir::forEachBody(kernel.body, [](kir::Body& body) {
-    for (kir::Stmt& stmt : body) {
-      auto* loop = stmt.as<kir::For>();
-      if (loop != nullptr && loop->type == ParallelType::Serial && !loop->isTrivial()) bound(*loop);
-    }
+  kir::forEach<kir::For>(kernel.body, [](kir::For& loop) {
+    if (loop.type == ParallelType::Serial && !loop.isTrivial()) bound(loop);
   });
 }
 

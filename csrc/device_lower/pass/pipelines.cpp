@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -64,11 +65,7 @@ int64_t bulkCopiesIn(const kir::Body& body) {
 }
 
 void signalAt(kir::Body& copies, const kir::Access& signal) {
-  kir::forEachBody(copies, [&](kir::Body& list) {
-    for (kir::Stmt& stmt : list) {
-      if (auto* copy = stmt.as<kir::BulkCopy>()) copy->signal = signal;
-    }
-  });
+  kir::forEach<kir::BulkCopy>(copies, [&](kir::BulkCopy& copy) { copy.signal = signal; });
 }
 
 bool isUsedOutsideProducts(kir::BufferId buffer, const kir::Body& body) {

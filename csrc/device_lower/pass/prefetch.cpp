@@ -1,12 +1,11 @@
 #include "device_lower/pass/prefetch.h"
 
 #include <algorithm>
-#include <functional>
-#include <iterator>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "device_lower/pass/pipelines.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -16,14 +15,6 @@ struct Fetch {
   kir::BufferId buffer;
   kir::Body body;
 };
-
-void forEachAssign(kir::Body& body, const std::function<void(kir::Assign&)>& visit) {
-  kir::forEachBody(body, [&](kir::Body& list) {
-    for (kir::Stmt& stmt : list) {
-      if (auto* assignment = stmt.as<kir::Assign>()) visit(*assignment);
-    }
-  });
-}
 
 // What `body` does in another iteration of `loop`, if there is such an iteration.
 kir::Stmt inIteration(kir::Body body, const kir::For& loop, const Expr& iteration) {
@@ -124,7 +115,7 @@ class Prefetcher {
         fillings.push_back(branch->otherwise[0].as<kir::Assign>());
     });
     std::vector<kir::Assign*> widest;
-    forEachAssign(body, [&](kir::Assign& assignment) {
+    kir::forEach<kir::Assign>(body, [&](kir::Assign& assignment) {
       if (std::ranges::count(fillings, &assignment) > 0) return;
       if (!widest.empty() && assignment.targets[0].width > widest[0]->targets[0].width)
         widest.clear();
@@ -221,7 +212,7 @@ class Prefetcher {
     kir::BufferId last = fetch.buffer;
     const auto addStep = [&](kir::Body body, int64_t ahead) {
       if (ahead > 0) body = {inIteration(std::move(body), loop, loop.index + ahead)};
-      std::ranges::move(body, std::back_inserter(head));
+      kir::append(head, std::move(body));
     };
     for (int64_t ahead = 0; ahead < original.iterationsAhead(); ++ahead) {
       kir::Buffer twin = original;
@@ -230,7 +221,7 @@ class Prefetcher {
       before.push_back({kir::Allocate{next}});
       before.push_back(inIteration(into(next), loop, ahead));
       kir::Body take = into(last);
-      forEachAssign(take, [&](kir::Assign& assignment) {
+      kir::forEach<kir::Assign>(take, [&](kir::Assign& assignment) {
         const kir::Access target = assignment.targets[0];
         assignment = {{target}, {kir::load({next, target.index, target.width}, twin.dtype)}};
       });

@@ -1,7 +1,6 @@
 #include "device_lower/pass/rejoin_branches.h"
 
-#include <algorithm>
-
+#include "kernel_ir/traversal.h"
 #include "symbolic/slacks.h"
 
 namespace fusewright {
@@ -29,8 +28,8 @@ void rejoinSides(kir::Body& body) {
       result.push_back(std::move(stmt));
       continue;
     }
-    std::ranges::move(branch->body, std::back_inserter(previous->body));
-    std::ranges::move(branch->otherwise, std::back_inserter(previous->otherwise));
+    kir::append(previous->body, std::move(branch->body));
+    kir::append(previous->otherwise, std::move(branch->otherwise));
     result.back().end_position = stmt.end_position;
   }
   body = std::move(result);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device_lower/analysis/lanes.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -36,11 +37,8 @@ void separateLanesOf(kir::For& loop, Assumptions& assumptions) {
 }  // namespace
 
 void separateLanes(kir::Kernel& kernel, PassContext& context) {
-  kir::forEachBody(kernel.body, [&](kir::Body& body) {
-    for (kir::Stmt& stmt : body) {
-      if (auto* loop = stmt.as<kir::For>()) separateLanesOf(*loop, context.assumptions);
-    }
-  });
+  kir::forEach<kir::For>(kernel.body,
+                         [&](kir::For& loop) { separateLanesOf(loop, context.assumptions); });
 }
 
 }  // namespace fusewright

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device_lower/analysis/liveness.h"
 #include "device_lower/pass/barriers.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -45,11 +46,8 @@ class StackAllocator {
   void recordSteps(PassContext& context) {
     const size_t known = Outline(kernel_).barriers.size();
     kir::Kernel final_kernel = kernel_;
-    kir::forEachBody(final_kernel.body, [](kir::Body& body) {
-      for (kir::Stmt& stmt : body) {
-        if (auto* sync = stmt.as<kir::Sync>()) sync->cause = kir::SyncCause::Promotion;
-      }
-    });
+    kir::forEach<kir::Sync>(final_kernel.body,
+                            [](kir::Sync& sync) { sync.cause = kir::SyncCause::Promotion; });
     if (known > 0) insertBarriers(final_kernel, context);
     std::vector<std::string> moments;
     kir::forEachStmt(final_kernel.body, [&](const kir::Stmt& stmt) {

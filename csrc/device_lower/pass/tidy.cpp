@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device_lower/pass/rejoin_branches.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -43,7 +44,7 @@ void liftOutOfLoop(kir::Stmt& stmt) {
   if (lifted.empty()) return;
   kir::Body rest = without(lifted, std::move(loop->body.back()));
   loop->body.pop_back();
-  std::ranges::move(rest, std::back_inserter(loop->body));
+  kir::append(loop->body, std::move(rest));
   const int first = stmt.position;
   const int last = stmt.end_position;
   stmt = kir::guarded(std::move(lifted), std::move(stmt));
@@ -72,7 +73,7 @@ void mergeNeighbours(kir::Body& body) {
     const int first = result.back().position;
     const int last = stmt.end_position;
     kir::Body merged = without(common, std::move(result.back()));
-    std::ranges::move(without(common, std::move(stmt)), std::back_inserter(merged));
+    kir::append(merged, without(common, std::move(stmt)));
     result.back() = {kir::If{std::move(common), std::move(merged)}, first, last};
   }
   body = std::move(result);

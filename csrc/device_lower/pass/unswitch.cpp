@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "kernel_ir/traversal.h"
+
 namespace fusewright {
 namespace {
 
@@ -93,7 +95,7 @@ void liftGuards(kir::Body& body, Loops& loops, Guard& lifted, bool two_sided_onl
         return true;
       });
       if (branch->guard.empty()) {
-        std::ranges::move(branch->body, std::back_inserter(result));
+        kir::append(result, std::move(branch->body));
         continue;
       }
     }
@@ -123,7 +125,7 @@ void appendUnswitched(const kir::Kernel& kernel, kir::Body run, const Facts& fac
   if (lifted.empty()) liftMasks(kernel, fast, loops, lifted);
   lifted = facts.simplify(lifted);
   if (lifted.empty()) {
-    std::ranges::move(fast, std::back_inserter(result));
+    kir::append(result, std::move(fast));
     return;
   }
   const int first = run.front().position;
@@ -172,12 +174,8 @@ void unswitchBody(const kir::Kernel& kernel, kir::Body& body, const Facts& facts
 void unswitch(kir::Kernel& kernel, PassContext& /*context*/) {
   const Facts facts = launchFacts(kernel);
   unswitchVectors(kernel.body, facts);
-  kir::forEachBody(kernel.body, [&](kir::Body& body) {
-    for (kir::Stmt& stmt : body) {
-      auto* loop = stmt.as<kir::For>();
-      if (loop != nullptr && loop->type == ParallelType::Unswitch)
-        unswitchBody(kernel, loop->body, facts);
-    }
+  kir::forEach<kir::For>(kernel.body, [&](kir::For& loop) {
+    if (loop.type == ParallelType::Unswitch) unswitchBody(kernel, loop.body, facts);
   });
 }
 

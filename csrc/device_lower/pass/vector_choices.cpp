@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -74,16 +75,12 @@ void stageVectorChoices(kir::Kernel& kernel, PassContext& /*context*/) {
     kir::Body result;
     for (kir::Stmt& stmt : body) {
       const auto* loop = stmt.as<kir::For>();
-      const kir::Stmt* inner = loop != nullptr && loop->type == ParallelType::Vectorize &&
-                                       loop->extent != 1 && loop->body.size() == 1
-                                   ? loop->body.data()
-                                   : &stmt;
-      const auto* branch = inner != &stmt ? inner->as<kir::If>() : nullptr;
-      if (branch != nullptr && branch->body.size() == 1) inner = branch->body.data();
-      const auto* assignment = inner != &stmt ? inner->as<kir::Assign>() : nullptr;
+      const bool is_vector =
+          loop != nullptr && loop->type == ParallelType::Vectorize && loop->extent != 1;
+      Guard guard;
+      const kir::Assign* assignment = is_vector ? kir::onlyAssignment(*loop, guard) : nullptr;
       if (assignment != nullptr && assignment->lookups.empty() && isChoice(assignment->values[0])) {
-        ChoiceStager(kernel, *loop, branch != nullptr ? branch->guard : Guard{}, result)
-            .stage(*assignment);
+        ChoiceStager(kernel, *loop, std::move(guard), result).stage(*assignment);
       } else {
         result.push_back(std::move(stmt));
       }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "device_lower/analysis/lanes.h"
+#include "kernel_ir/traversal.h"
 
 namespace fusewright {
 namespace {
@@ -189,23 +190,11 @@ class Widener {
   kir::Access target_;
 };
 
-// The loop's only statement, if that is an assignment to single elements.
-const kir::Assign* scalarAssignment(const kir::For& loop, Guard& guard) {
-  if (loop.body.size() != 1) return nullptr;
-  const kir::Stmt* stmt = loop.body.data();
-  if (const auto* branch = stmt->as<kir::If>(); branch != nullptr && branch->body.size() == 1) {
-    guard = branch->guard;
-    stmt = branch->body.data();
-  }
-  const auto* assignment = stmt->as<kir::Assign>();
-  return assignment != nullptr && assignment->targets[0].width == 1 ? assignment : nullptr;
-}
-
 void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assumptions) {
   Guard guard;
-  const kir::Assign* assignment = scalarAssignment(loop, guard);
+  const kir::Assign* assignment = kir::onlyAssignment(loop, guard);
   // Kernel IR that was built directly may be wide already.
-  if (assignment == nullptr || loop.extent == 1) return;
+  if (assignment == nullptr || assignment->targets[0].width != 1 || loop.extent == 1) return;
   const kir::Buffer& target = kernel.buffers[assignment->targets[0].buffer];
   const bool is_required = loop.type == ParallelType::Vectorize;
   const bool stays_in_registers =
@@ -256,12 +245,8 @@ void vectorizeLoop(const kir::Kernel& kernel, kir::For& loop, Assumptions& assum
 }  // namespace
 
 void vectorize(kir::Kernel& kernel, PassContext& context) {
-  kir::forEachBody(kernel.body, [&](kir::Body& body) {
-    for (kir::Stmt& stmt : body) {
-      auto* loop = stmt.as<kir::For>();
-      if (loop != nullptr && isVector(loop->type))
-        vectorizeLoop(kernel, *loop, context.assumptions);
-    }
+  kir::forEach<kir::For>(kernel.body, [&](kir::For& loop) {
+    if (isVector(loop.type)) vectorizeLoop(kernel, loop, context.assumptions);
   });
 }
 
