@@ -189,4 +189,13 @@ bool AxisForms::same(const Expr& a, const Expr& b) const {
   return facts.simplify(a) == facts.simplify(b);
 }
 
+bool repeatsElements(const Operation& operation, const AxisForms& forms) {
+  return std::ranges::any_of(operation.domain.transforms(), [&](const Transform& merge) {
+    const auto repeats = [&](const IterDomain* side) {
+      return side->isBroadcast() && forms.extent(side) != 1;
+    };
+    return !merge.isSplit() && (repeats(merge.outer) || repeats(merge.inner));
+  });
+}
+
 }  // namespace fusewright

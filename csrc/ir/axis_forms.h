@@ -55,4 +55,7 @@ class AxisForms {
   std::unordered_map<const IterDomain*, Expr> extents_;
 };
 
+// Whether a merged broadcast axis makes several iterations compute one element.
+bool repeatsElements(const Operation& operation, const AxisForms& forms);
+
 }  // namespace fusewright

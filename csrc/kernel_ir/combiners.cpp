@@ -111,6 +111,21 @@ const Arithmetic& arithmeticOf(Combiner combiner) {
 
 }  // namespace
 
+Tuple loadTuple(const Kernel& kernel, const std::vector<BufferId>& buffers, const Expr& index,
+                const Guard& guard) {
+  Tuple tuple;
+  tuple.reserve(buffers.size());
+  for (const BufferId id : buffers)
+    tuple.push_back(load({id, index}, kernel.buffers[id].dtype, guard));
+  return tuple;
+}
+
+Stmt storeTuple(const std::vector<BufferId>& buffers, const Expr& index, Tuple tuple) {
+  Assign assignment{.values = std::move(tuple)};
+  for (const BufferId id : buffers) assignment.targets.push_back({id, index});
+  return {std::move(assignment)};
+}
+
 Tuple combine(Combiner combiner, const Tuple& total, const Tuple& next, bool approximate) {
   return arithmeticOf(combiner).merge(total, next, approximate);
 }

@@ -1,11 +1,16 @@
-// The arithmetic of each Combiner.
+// Tuples of values, and the arithmetic of each Combiner on them.
 #pragma once
 
 #include <vector>
 
-#include "kernel_ir/value.h"
+#include "kernel_ir/kernel.h"
 
 namespace fusewright::kir {
+
+// Element `index` of each buffer.
+std::vector<Value> loadTuple(const Kernel& kernel, const std::vector<BufferId>& buffers,
+                             const Expr& index, const Guard& guard = {});
+Stmt storeTuple(const std::vector<BufferId>& buffers, const Expr& index, std::vector<Value> tuple);
 
 // The tuple that results from folding `next` into `total`.
 std::vector<Value> combine(Combiner combiner, const std::vector<Value>& total,

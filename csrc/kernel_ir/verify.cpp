@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "kernel_ir/launch_facts.h"
 #include "kernel_ir/printer.h"
 
 namespace fusewright::kir {
@@ -40,7 +41,8 @@ class Verifier {
         indices_.push_back(loop->index);
         check(loop->body, is_divergent);
       } else if (const auto* branch = stmt.as<If>()) {
-        const bool diverges = is_divergent || std::ranges::any_of(branch->guard, dependsOnThread);
+        const bool diverges =
+            is_divergent || std::ranges::any_of(branch->guard, dependsOnThread, &Condition::slack);
         check(branch->body, diverges);
         check(branch->otherwise, diverges);
       }
@@ -51,12 +53,6 @@ class Verifier {
   }
 
  private:
-  static bool dependsOnThread(const Condition& condition) {
-    return std::ranges::any_of(kThreadTypes, [&](ParallelType type) {
-      return condition.slack.contains(launchIndex(type));
-    });
-  }
-
   bool isUniform(const Expr& expr) const {
     return std::ranges::all_of(symbolsOf(expr), [&](const Expr& symbol) {
       return !symbol.varies() || std::ranges::count(uniform_, symbol) > 0 ||

@@ -63,6 +63,9 @@ inline constexpr int64_t kRegisterStep = 8;
 inline constexpr int64_t kLongestBulkSide = 256;
 // With more scratch than this, a reduction's results take turns through it, and pay in barriers.
 inline constexpr int64_t kMostScratchBytes = int64_t{48} * 1024;
+// Consecutive words of shared memory lie in consecutive banks.
+inline constexpr int64_t kBanks = 32;
+inline constexpr int64_t kBankBytes = 4;
 // The least that a load takes from global memory.
 inline constexpr int64_t kSectorBytes = 32;
 

@@ -4,12 +4,11 @@
 #include <set>
 
 #include "base/arithmetic.h"
+#include "machine/machine.h"
 
 namespace fusewright {
 
 int bankConflictWays(const kir::Kernel& kernel, const Site& site, const Bindings& arguments) {
-  constexpr int64_t kBanks = 32;
-  constexpr int64_t kBankBytes = 4;
   const kir::Buffer& buffer = kernel.buffers[site.access.buffer];
   const int64_t bytes = int64_t{site.access.width} * sizeOf(buffer.dtype);
   const Expr address = buffer.offset.value_or(0) + site.access.index * sizeOf(buffer.dtype);

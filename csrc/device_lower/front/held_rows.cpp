@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "kernel_ir/combiners.h"
 
 namespace fusewright {
 
@@ -92,16 +93,11 @@ HeldRows::Place HeldRows::allocate(const char* role, MemoryType memory, const Ra
 }
 
 HeldRows::Tuple HeldRows::get(const Place& place, const Guard& guard) const {
-  Tuple tuple;
-  for (const kir::BufferId id : place.buffers)
-    tuple.push_back(kir::load({id, place.index}, frame.kernel.buffers[id].dtype, guard));
-  return tuple;
+  return kir::loadTuple(frame.kernel, place.buffers, place.index, guard);
 }
 
 kir::Stmt HeldRows::set(const Place& place, Tuple tuple) {
-  kir::Assign assignment{.values = std::move(tuple)};
-  for (const kir::BufferId id : place.buffers) assignment.targets.push_back({id, place.index});
-  return {std::move(assignment)};
+  return kir::storeTuple(place.buffers, place.index, std::move(tuple));
 }
 
 HeldRows::Tuple HeldRows::identity() const {

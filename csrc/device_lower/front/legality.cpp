@@ -158,11 +158,7 @@ std::optional<std::string> whyUpdateIsUnsafe(const Fusion::Output& output, const
     const LoopNests::Placement& placement = nests.placementOf(use.reader);
     const bool repeats =
         std::ranges::count(placement.levels, nullptr, &LoopNests::Level::axis) > 0 ||
-        std::ranges::any_of(use.reader->domain.transforms(), [&](const Transform& merge) {
-          return !merge.isSplit() &&
-                 ((merge.outer->isBroadcast() && placement.forms.extent(merge.outer) != 1) ||
-                  (merge.inner->isBroadcast() && placement.forms.extent(merge.inner) != 1));
-        });
+        repeatsElements(*use.reader, placement.forms);
     const bool is_replicated =
         use.reader != output.tensor->definition() &&
         std::ranges::any_of(kLaunchTypes, [&](ParallelType type) {

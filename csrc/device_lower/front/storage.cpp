@@ -44,16 +44,6 @@ std::string remedyForRegisters(const TensorView* tensor, const IterDomain* axis)
       "FusionExecutorCache needs no schedule");
 }
 
-// Whether a merged broadcast axis makes several iterations compute one element.
-bool repeatsElements(const Operation& operation, const AxisForms& forms) {
-  return std::ranges::any_of(operation.domain.transforms(), [&](const Transform& merge) {
-    const auto repeats = [&](const IterDomain* side) {
-      return side->isBroadcast() && forms.extent(side) != 1;
-    };
-    return !merge.isSplit() && (repeats(merge.outer) || repeats(merge.inner));
-  });
-}
-
 // While the two outermost axes are the parts of a split, they count through its input, in order.
 Expr trimmedElements(const Operation& operation, const AxisForms& forms, const Layout& layout) {
   const std::vector<Transform>& transforms = operation.domain.transforms();

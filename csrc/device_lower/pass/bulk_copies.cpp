@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "device_lower/analysis/lanes.h"
+#include "kernel_ir/launch_facts.h"
 #include "machine/machine.h"
 
 namespace fusewright {
@@ -156,9 +157,7 @@ class BoxMatcher {
 
   bool isOutsideBox(const Expr& expr) const {
     return !expr.contains(rows_.index) && !expr.contains(columns_->index) &&
-           std::ranges::none_of(kThreadTypes, [&](ParallelType type) {
-             return expr.contains(kir::launchIndex(type));
-           });
+           !kir::dependsOnThread(expr);
   }
 
   const kir::ValueNode& source() const {

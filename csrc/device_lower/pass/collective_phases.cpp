@@ -87,22 +87,11 @@ class Expander {
   }
 
   std::vector<kir::Value> loads(const std::vector<kir::BufferId>& ids, const Expr& index) const {
-    std::vector<kir::Value> values;
-    values.reserve(ids.size());
-    for (const kir::BufferId id : ids)
-      values.push_back(kir::load({id, index}, kernel_.buffers[id].dtype));
-    return values;
-  }
-
-  static kir::Stmt store(const std::vector<kir::BufferId>& ids, const Expr& index,
-                         std::vector<kir::Value> values) {
-    kir::Assign assignment{.values = std::move(values)};
-    for (const kir::BufferId id : ids) assignment.targets.push_back({id, index});
-    return {std::move(assignment)};
+    return kir::loadTuple(kernel_, ids, index);
   }
 
   kir::Stmt setTotal(std::vector<kir::Value> values) const {
-    return store(collective_.buffers, element(), std::move(values));
+    return kir::storeTuple(collective_.buffers, element(), std::move(values));
   }
 
   kir::Stmt foldIn(const std::vector<kir::BufferId>& ids, const Expr& index) const {
@@ -247,8 +236,8 @@ class Expander {
         {lessThan(threads.index, elements * shares)},
         {reset(),
          foldShare(scratch, substitute(first, {{element_, own}}), stride, count, {share, shares}),
-         store(totals, threads.index * group.count + group.index,
-               loads(collective_.buffers, 0))}}});
+         kir::storeTuple(totals, threads.index * group.count + group.index,
+                         loads(collective_.buffers, 0))}}});
     elements_ = elements;
     const Expr place = element_ * group.count + group.index;
     if (shares > 1)
@@ -273,8 +262,9 @@ class Expander {
     const Expr stride = spreads_blocks ? 1 : elements_ * group.count;
     Guard is_leader;
     addTo(is_leader, equalTo(thread.index, 0));
-    forEachElement({kir::guarded(is_leader, store(scratch, first + stride * block.index,
-                                                  loads(collective_.buffers, element())))});
+    forEachElement(
+        {kir::guarded(is_leader, kir::storeTuple(scratch, first + stride * block.index,
+                                                 loads(collective_.buffers, element())))});
     endPhase();
     forEachElement({reset()});
     body_.push_back(foldShare(scratch, first, stride, block.count, thread, /*each_element=*/true));

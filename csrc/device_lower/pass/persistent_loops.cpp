@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "kernel_ir/launch_facts.h"
 #include "kernel_ir/traversal.h"
 
 namespace fusewright {
@@ -11,10 +12,8 @@ namespace {
 // How many iterations meet the condition, if those come first and are the same for a whole block.
 std::optional<Expr> iterationsWithin(const Condition& condition, const Expr& index) {
   const auto [slope, rest] = divideTerms(condition.slack, index);
-  Substitution first_block;
-  for (const ParallelType type : kBlockTypes) first_block.emplace(kir::launchIndex(type), 0);
   if (condition.is_equality || slope.varies() || !(-slope - 1).plainlyNonNegative() ||
-      !rest.varies() || substitute(rest, first_block).varies())
+      !rest.varies() || kir::variesInBlock(rest))
     return std::nullopt;
   return floorDiv(rest - slope, -slope);
 }

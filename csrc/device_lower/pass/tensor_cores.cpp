@@ -33,17 +33,13 @@ class ProductMatcher {
   Guard guard() const {
     const kir::Body& body = loops_.back()->body;
     const auto* branch = body[0].as<kir::If>();
-    const auto picksBlock = [](const Condition& condition) {
-      Substitution first_block;
-      for (const ParallelType type : kBlockTypes) first_block.emplace(kir::launchIndex(type), 0);
-      return !substitute(condition.slack, first_block).varies();
-    };
-    require(body.size() == 1 &&
-                (branch == nullptr
-                     ? body[0].as<kir::Assign>() != nullptr
-                     : branch->body.size() == 1 && branch->body[0].as<kir::Assign>() != nullptr &&
-                           std::ranges::all_of(branch->guard, picksBlock)),
-            "its tile has a guard; pad the operands to whole tiles");
+    require(
+        body.size() == 1 &&
+            (branch == nullptr
+                 ? body[0].as<kir::Assign>() != nullptr
+                 : branch->body.size() == 1 && branch->body[0].as<kir::Assign>() != nullptr &&
+                       std::ranges::none_of(branch->guard, kir::variesInBlock, &Condition::slack)),
+        "its tile has a guard; pad the operands to whole tiles");
     return branch == nullptr ? Guard{} : branch->guard;
   }
 

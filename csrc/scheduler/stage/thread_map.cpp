@@ -12,8 +12,6 @@
 namespace fusewright {
 namespace {
 
-constexpr int64_t kBanks = 32;
-constexpr int64_t kBankBytes = 4;
 constexpr double kInstructionsToDivide = 3;  // a quotient and a remainder, by multiplication
 constexpr double kInstructionsToRealign = 14;
 
