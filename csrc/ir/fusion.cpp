@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ir/allocation.h"
+#include "ir/operands.h"
 #include "ir/step_loops.h"
 
 namespace fusewright {
@@ -44,10 +45,6 @@ void noteDivisions(const Expr& expr, std::vector<Expr>& divisions) {
   if (expr.isDivision() && !expr.varies() && !expr.operands()[1].asConstant() &&
       std::ranges::count(divisions, expr) == 0)
     divisions.push_back(expr);
-}
-
-bool changesInput(const Operation& operation) {
-  return operation.scatters() && memoryOwnerOf(operation.outputs[0])->isFusionInput();
 }
 
 Operation twinOf(const Operation& original, const Fusion* fusion) {
@@ -291,9 +288,7 @@ std::vector<Operation*> Fusion::operations() const {
         continue;
       }
       result.push_back(operation.get());
-      for (const Operand& operand : operation->operands) {
-        if (operand.tensor != nullptr) needed[operand.tensor->id()] = true;
-      }
+      for (const TensorView* source : tensorsReadBy(*operation)) needed[source->id()] = true;
     }
     is_complete = true;
     for (const Operation* carry : skipped_carries) {
@@ -427,9 +422,7 @@ Operation* Fusion::define(Operation operation, const std::vector<DataType>& type
                           const Operation* before) {
   FW_CHECK(operations_.size() < kMaxOperations, "a fusion may have at most ", kMaxOperations,
            " operations");
-  for (const Operand& operand : operation.operands) {
-    if (operand.tensor != nullptr) checkOwns(operand.tensor);
-  }
+  for (const TensorView* source : tensorsReadBy(operation)) checkOwns(source);
   const auto place = before == nullptr
                          ? operations_.end()
                          : std::ranges::find(operations_, before, &std::unique_ptr<Operation>::get);
@@ -463,13 +456,12 @@ void Fusion::bringTogether(const std::vector<Operation*>& members) {
   std::unordered_set<const Operation*> needed(members.begin(), members.end());
   for (const auto& operation : std::views::reverse(operations_)) {
     if (!needed.contains(operation.get())) continue;
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor == nullptr) continue;
-      if (std::ranges::count(members, operand.tensor->definition()) > 0) {
-        throw ScheduleError(str(describe(operand.tensor),
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      if (std::ranges::count(members, source->definition()) > 0) {
+        throw ScheduleError(str(describe(source),
                                 " is needed for another of its group; leave it out of the group"));
       }
-      needed.insert(operand.tensor->definition());
+      needed.insert(source->definition());
     }
   }
   const auto isMember = [&](const auto& each) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/accommodation.h"
+#include "ir/operands.h"
 #include "ir/propagate.h"
 #include "ir/spanning_tree.h"
 
@@ -64,18 +65,16 @@ OperationSet between(const std::vector<Operation*>& operations, const Operation*
                      const Operation* consumer) {
   OperationSet downstream = {producer};
   for (const Operation* operation : operations) {
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && downstream.contains(operand.tensor->definition()))
-        downstream.insert(operation);
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      if (downstream.contains(source->definition())) downstream.insert(operation);
     }
   }
   OperationSet result;
   if (downstream.contains(consumer)) result.insert(consumer);
   for (const Operation* operation : std::views::reverse(operations)) {
     if (!result.contains(operation)) continue;
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && downstream.contains(operand.tensor->definition()))
-        result.insert(operand.tensor->definition());
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      if (downstream.contains(source->definition())) result.insert(source->definition());
     }
   }
   return result;
@@ -97,19 +96,16 @@ OperationSet pathTo(const TensorView* producer, const TensorView* consumer) {
 OperationSet regionOf(const Operation* producer, const Operation* consumer) {
   const std::vector<Operation*> operations = producer->fusion().operations();
   std::unordered_map<const Operation*, size_t> reads_left;
-  const auto forEachSource = [](const Operation* reader, const auto& visit) {
-    for (const Operand& operand : reader->operands) {
-      if (operand.tensor != nullptr) visit(operand.tensor->definition());
-    }
-  };
-  for (const Operation* reader : operations)
-    forEachSource(reader, [&](const Operation* source) { ++reads_left[source]; });
+  for (const Operation* reader : operations) {
+    for (const TensorView* source : tensorsReadBy(*reader)) ++reads_left[source->definition()];
+  }
   OperationSet region = {producer};
   size_t open_reads = reads_left[producer];
   bool has_dead_end = false;
   for (const Operation* operation : operations) {
     const size_t before = open_reads;
-    forEachSource(operation, [&](const Operation* source) { open_reads -= region.count(source); });
+    for (const TensorView* source : tensorsReadBy(*operation))
+      open_reads -= region.count(source->definition());
     if (open_reads == before) continue;
     region.insert(operation);
     if (open_reads == 0 && !has_dead_end && region.contains(consumer)) break;
@@ -265,10 +261,8 @@ TensorView* TensorView::computeAt(TensorView* consumer, int64_t position, Comput
   }
   // The region's last operation stays where it is: its own consumers have not been transformed.
   for (const Operation* operation : fusion_->operations()) {
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && !region.contains(operation))
-        shared.erase(operand.tensor->definition());
-    }
+    if (region.contains(operation)) continue;
+    for (const TensorView* source : tensorsReadBy(*operation)) shared.erase(source->definition());
   }
   for (auto& [operation, depth] : shared) {
     if (is_most) depth = beforeUnrolledAxes(*operation);

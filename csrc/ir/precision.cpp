@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ir/operands.h"
+
 namespace fusewright {
 
 namespace {
@@ -33,16 +35,14 @@ Precision::Precision(const Fusion& fusion)
     const TensorView* result = operation->outputs[0];
     const bool quantizes = onlySelects(*operation) &&
                            (flushesTinyValues(result->dtype()) || is_only_quantized_[result->id()]);
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && !(quantizes && isFloating(result->dtype())))
-        is_only_quantized_[operand.tensor->id()] = false;
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      if (!quantizes || !isFloating(result->dtype())) is_only_quantized_[source->id()] = false;
     }
     // What becomes of these operands cannot be seen from here.
     if (operation->kind == Operation::Kind::External || operation->kind == Operation::Kind::Carry ||
         operation->scatters()) {
-      for (const Operand& input : operation->operands) {
-        if (input.tensor != nullptr && !isHalfType(input.tensor->dtype()))
-          needs_exact_[input.tensor->id()] = true;
+      for (const TensorView* source : tensorsReadBy(*operation)) {
+        if (!isHalfType(source->dtype())) needs_exact_[source->id()] = true;
       }
       continue;
     }
@@ -52,9 +52,8 @@ Precision::Precision(const Fusion& fusion)
          info(operation->opcode).continuity == Continuity::Steps) ||
         (operation->kind == Operation::Kind::Reduce && findsPosition(operation->combiner)) ||
         (operation->merge && std::ranges::any_of(operation->merge->steps, isStep));
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr && (has_steps || !hidesErrors(*operation)))
-        needs_exact_[operand.tensor->id()] = true;
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      if (has_steps || !hidesErrors(*operation)) needs_exact_[source->id()] = true;
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "base/error.h"
+#include "ir/operands.h"
 #include "ir/step_loops.h"
 #include "simulator/reference.h"
 
@@ -91,10 +92,8 @@ double noiseOf(const TensorView* output, const Bindings& bindings) {
           pending.emplace_back(use->operands[0].tensor, false);
       }
     }
-    for (const Operand& operand : tensor->definition()->operands) {
-      if (operand.tensor != nullptr && seen.insert(operand.tensor).second) {
-        pending.emplace_back(operand.tensor, is_result && exact);
-      }
+    for (const TensorView* source : tensorsReadBy(*tensor->definition())) {
+      if (seen.insert(source).second) pending.emplace_back(source, is_result && exact);
     }
   }
   return unit * (kBaseRoundings + 4 * std::sqrt(roundings * steps) + std::sqrt(longest_reduction)) +

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/operands.h"
 #include "machine/machine.h"
 #include "ops/matmul.h"
 #include "scheduler/stage/stage.h"
@@ -102,9 +103,7 @@ class BoundaryFinder {
   void keepOldValues(const std::vector<Operation*>& operations) {
     std::vector<size_t> last_read(fusion_.tensorCount());
     for (size_t i = 0; i < operations.size(); ++i) {
-      for (const Operand& operand : operations[i]->operands) {
-        if (operand.tensor != nullptr) last_read[operand.tensor->id()] = i;
-      }
+      for (const TensorView* source : tensorsReadBy(*operations[i])) last_read[source->id()] = i;
       if (const LibraryOffer* offer = fusion_.offerFor(*operations[i])) {
         for (const size_t input : offer->inputs) last_read[input] = i;
       }
@@ -260,9 +259,7 @@ Boundaries boundariesFor(const BoundFusion& bound, const FusionBoundaries& found
   const std::vector<Operation*> operations = bound.fusion().operations();
   std::vector<int> readers(bound.fusion().tensorCount());
   for (const Operation* operation : operations) {
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor != nullptr) ++readers[operand.tensor->id()];
-    }
+    for (const TensorView* source : tensorsReadBy(*operation)) ++readers[source->id()];
   }
   for (const Fusion::Output& output : bound.fusion().outputs()) ++readers[output.tensor->id()];
   for (const Operation* operation : operations) {
@@ -294,11 +291,9 @@ Boundaries findSmallPieces(const BoundFusion& bound) {
   for (const Operation* operation : bound.fusion().operations()) {
     const bool joins = operation->kind == Operation::Kind::Move && operation->operands.size() > 2;
     int64_t largest = 0;
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor == nullptr) continue;
-      const int64_t elements = behind[operand.tensor->id()];
+    for (const TensorView* piece : tensorsReadBy(*operation)) {
+      const int64_t elements = behind[piece->id()];
       largest = std::max(largest, elements);
-      const TensorView* piece = operand.tensor;
       while (joins && !piece->isGiven() && piece->definition()->isView())
         piece = piece->definition()->operands[0].tensor;
       if (joins && elements >= kFewestElements && elements / kLeastRatio >= bound.elementsOf(piece))
@@ -326,18 +321,16 @@ Boundaries findTables(const BoundFusion& bound, const Boundaries& stored, const 
     const int64_t elements = bound.elementsOf(operation->outputs[0]);
     bool follows_reduction = operation->takesRows();
     int dearest = 0;
-    for (const Operand& operand : operation->operands) {
-      if (operand.tensor == nullptr) continue;
-      int& cost = instructions[operand.tensor->id()];
+    for (const TensorView* source : tensorsReadBy(*operation)) {
+      int& cost = instructions[source->id()];
       const double time = cost * static_cast<double>(elements) * bytesPerInstruction(target) /
                           target.bytes_per_microsecond;
       if (cost >= kFewestInstructions && time >= kMicrosecondsToSave &&
-          elements / kFewestRepeats >= bound.elementsOf(operand.tensor)) {
-        tables.emplace(operand.tensor,
-                       "it is dear to compute, and each element is used many times");
+          elements / kFewestRepeats >= bound.elementsOf(source)) {
+        tables.emplace(source, "it is dear to compute, and each element is used many times");
         cost = 0;
       }
-      follows_reduction |= cost == kAfterReduction && bound.elementsOf(operand.tensor) >= elements;
+      follows_reduction |= cost == kAfterReduction && bound.elementsOf(source) >= elements;
       dearest = std::max(dearest, cost);
     }
     const int cost = follows_reduction ? kAfterReduction : dearest + instructionsFor(*operation);

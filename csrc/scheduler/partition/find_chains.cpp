@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/operands.h"
 #include "ops/matmul.h"
 #include "scheduler/chain/chain.h"
 #include "scheduler/chain/chain_builder.h"
@@ -130,9 +131,7 @@ class ChainFinder {
   static std::vector<const TensorView*> sourcesOf(const Operation& operation, const Found* chain) {
     if (chain != nullptr) return chain->graph->sources();
     std::vector<const TensorView*> sources;
-    for (const Operand& operand : operation.operands) {
-      if (operand.tensor != nullptr) sources.push_back(operand.tensor);
-    }
+    for (const TensorView* source : tensorsReadBy(operation)) sources.push_back(source);
     return sources;
   }
 

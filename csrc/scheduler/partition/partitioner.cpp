@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ir/operands.h"
 #include "machine/machine.h"
 #include "ops/bounded_mean.h"
 #include "ops/matmul.h"
@@ -170,9 +171,8 @@ class Partitioner {
         continue;
       }
       instructions += instructionsFor(operation);
-      for (const Operand& operand : operation.operands) {
-        if (operand.tensor != nullptr && seen.insert(operand.tensor).second)
-          pending.push_back(operand.tensor);
+      for (const TensorView* source : tensorsReadBy(operation)) {
+        if (seen.insert(source).second) pending.push_back(source);
       }
     }
     bytes += std::max(instructions, 0.0) * static_cast<double>(bound_.elementsOf(tensor)) *
@@ -220,9 +220,7 @@ class Partitioner {
     constexpr int kFewestInstructions = 6;
     if (reader.kind == Operation::Kind::Input) return;
     RowValue own{.instructions = instructionsFor(reader)};
-    for (const Operand& operand : reader.operands) {
-      const TensorView* tensor = operand.tensor;
-      if (tensor == nullptr) continue;
+    for (const TensorView* tensor : tensorsReadBy(reader)) {
       const bool is_total = tensor->definition()->kind == Operation::Kind::Reduce;
       if (is_total && homes_.contains(tensor) && !kernels_[homes_.at(tensor).kernel].chain)
         row_values_[tensor] = {homes_.at(tensor).kernel};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/operands.h"
 #include "ir/step_loops.h"
 
 namespace fusewright {
@@ -40,10 +41,9 @@ class Separator {
   explicit Separator(Fusion& fusion)
       : fusion_(fusion), operations_(fusion.operations()), step_loops_(fusion, operations_) {
     for (Operation* operation : operations_) {
-      for (const Operand& operand : operation->operands) {
-        if (operand.tensor != nullptr &&
-            operand.tensor->definition()->kind == Operation::Kind::Carry)
-          uses_of_last_[operand.tensor].push_back(operation);
+      for (const TensorView* source : tensorsReadBy(*operation)) {
+        if (source->definition()->kind == Operation::Kind::Carry)
+          uses_of_last_[source].push_back(operation);
       }
     }
   }
