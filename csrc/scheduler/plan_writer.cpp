@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "scheduler/early_starts.h"
-#include "scheduler/stage/builder.h"
+#include "scheduler/stage/group.h"
 
 namespace fusewright {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "scheduler/stage/builder.h"
+#include "scheduler/stage/group.h"
 
 namespace fusewright {
 

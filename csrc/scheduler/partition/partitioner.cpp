@@ -196,22 +196,6 @@ class Partitioner {
     });
   }
 
-  Group groupOf(const Operation& operation) const {
-    Group group;
-    for (const IterDomain* axis : operation.domain.root()) {
-      const Expr extent = bound_.specialize(axis->extent());
-      if (extent == 1) continue;
-      group.extents.push_back(extent);
-      group.reduced.push_back(
-          axis->isReduction() ||
-          (operation.runsAlongAxis() && axis == operation.domain.root()[operation.along]));
-    }
-    const bool reduces = operation.kind == Operation::Kind::Reduce;
-    if (operation.takesRows()) group.reductions = {&operation};
-    for (const TensorView* output : operation.outputs) group.stored.push_back({output, !reduces});
-    return group;
-  }
-
   // A dear value that follows from a reduction and is then broadcast, such as a norm's inverse
   // deviation, can be stored by that reduction's kernel. A later kernel would compute it again for
   // each element.
@@ -329,7 +313,7 @@ class Partitioner {
         .reduced = std::vector<bool>(extents.size()),
         .stored = {{.tensor = product.outputs[0], .per_element = true, .is_provisional = true}},
         .product = &product};
-    Group rows = groupOf(product);
+    Group rows = groupOf(bound_, product);
     // A library stores the rounded result, so that is part of the kernel from the start.
     if (const LibraryOffer* offer = bound_.fusion().offerFor(product)) {
       const TensorView* result = *offered_.insert(bound_.fusion().tensor(offer->result)).first;
@@ -428,7 +412,7 @@ class Partitioner {
   void add(const Operation& operation) {
     const auto [own, alone, own_time] = multiplicationOf(operation) != nullptr
                                             ? planProduct(operation)
-                                            : planAlone(groupOf(operation));
+                                            : planAlone(groupOf(bound_, operation));
     if (joinsLastTwo(own, *alone.graph, own_time)) return;
     const std::string name = operation.outputs[0]->name();
     std::string why_apart;
@@ -524,7 +508,8 @@ class Partitioner {
       const Operation& definition = *tensor->definition();
       if (isStored(tensor) || split_off_.contains(tensor) || definition.takesRows()) break;
       if (isWorthStoring(tensor)) {
-        std::optional<BuiltKernel> first = build(groupOf(definition), index, may_store_more);
+        std::optional<BuiltKernel> first =
+            build(groupOf(bound_, definition), index, may_store_more);
         std::optional<BuiltKernel> rest = buildKernel(bound_, group, [&](const TensorView* each) {
           return each == tensor ? Provision::Load : provide(each, index, may_store_more);
         });

@@ -1,12 +1,12 @@
 #include "scheduler/stage/builder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <utility>
 
 #include "ops/define.h"
 #include "ops/matmul.h"
+#include "scheduler/stage/small_integers.h"
 #include "symbolic/facts.h"
 #include "symbolic/slacks.h"
 
@@ -15,35 +15,6 @@ namespace {
 
 using Node = Stage::Node;
 using NodeId = Stage::NodeId;
-
-// Every integer up to this is a bfloat16, and a half.
-constexpr double kExactInHalves = 256;
-
-// From the order of the tensor's axes to their order in the space.
-std::vector<Expr> inSpaceOrder(const std::vector<Expr>& by_axis, const Group::Member& member) {
-  std::vector<Expr> result = by_axis;
-  for (size_t i = 0; i < member.order.size(); ++i) result[i] = by_axis[member.order[i]];
-  return result;
-}
-
-bool spans(const Group& group, const Group::Member& member, size_t axis) {
-  return member.per_element || group.reduced[axis] == member.per_column;
-}
-
-std::vector<Expr> extentsOf(const Group& group, const Group::Member& member) {
-  std::vector<Expr> extents;
-  for (size_t axis = 0; axis < group.extents.size(); ++axis) {
-    if (spans(group, member, axis)) extents.push_back(group.extents[axis]);
-  }
-  return extents;
-}
-
-std::vector<Expr> spaceOf(const BoundFusion& bound, const Operation& operation) {
-  std::vector<Expr> extents;
-  for (const IterDomain* axis : operation.domain.root())
-    extents.push_back(bound.specialize(axis->extent()));
-  return extents;
-}
 
 // One for each stage.
 class Builder {
@@ -80,7 +51,7 @@ class Builder {
       place.coordinates[member.order[i]] = in_space[i];
     const NodeId value = compute(member.tensor, place);
     stage_.stores.push_back({member.tensor, value, member.per_element && stage_.hasRows(),
-                             storeStrides(member), member.is_provisional});
+                             storeStrides(bound_, group_, member), member.is_provisional});
   }
 
   void finish() { shared_.graph.stages.push_back(std::move(stage_)); }
@@ -162,23 +133,6 @@ class Builder {
     return follows.back();
   }
 
-  std::vector<Expr> storeStrides(const Group::Member& member) const {
-    const std::vector<Expr> sizes = inSpaceOrder(bound_.sizesOf(member.tensor), member);
-    std::vector<Expr> strides = rowMajorStrides(extentsOf(group_, member));
-    if (withoutOnes(sizes) == extentsOf(group_, member)) {
-      const std::vector<Expr> own = inSpaceOrder(bound_.stridesOf(member.tensor), member);
-      strides.clear();
-      for (size_t axis = 0; axis < sizes.size(); ++axis) {
-        if (sizes[axis] != 1) strides.push_back(own[axis]);
-      }
-    }
-    for (size_t axis = 0; axis < group_.extents.size(); ++axis) {
-      if (!spans(group_, member, axis))
-        strides.insert(strides.begin() + static_cast<ptrdiff_t>(axis), 0);
-    }
-    return strides;
-  }
-
   NodeId add(Node node) {
     node.per_element =
         node.kind != Node::Kind::Reduce && (node.per_element || stage_.variesInRow(node));
@@ -194,49 +148,10 @@ class Builder {
     return entry->second;
   }
 
-  // The most that it can be in magnitude, if it is always an integer; else infinity.
-  double integerBound(NodeId id, int depth = 0) const {
-    constexpr int kMostDepth = 8;
-    constexpr double kUnknown = std::numeric_limits<double>::infinity();
-    const Node& node = stage_.nodes[id];
-    if (node.kind == Node::Kind::Scalar) {
-      const Number* number = node.scalar.asNumber();
-      const double value = number != nullptr ? std::abs(toDouble(*number)) : kUnknown;
-      return value == std::floor(value) ? value : kUnknown;
-    }
-    const double of_type = node.dtype == DataType::UInt8  ? 255
-                           : node.dtype == DataType::Int8 ? 128
-                           : node.dtype == DataType::Bool ? 1
-                                                          : kUnknown;
-    if (depth == kMostDepth) return of_type;
-    const auto operand = [&](size_t i) { return integerBound(node.operands[i], depth + 1); };
-    double bound = kUnknown;
-    if (node.kind == Node::Kind::Select ||
-        (node.kind == Node::Kind::Cast && node.dtype != DataType::UInt8)) {
-      bound = 0;
-      for (size_t i = 0; i < node.operands.size(); ++i) bound = std::max(bound, operand(i));
-    } else if (node.kind == Node::Kind::Apply) {
-      const Opcode opcode = node.operation->opcode;
-      const Number* number = stage_.nodes[node.operands.back()].scalar.asNumber();
-      const bool by_constant = stage_.nodes[node.operands.back()].kind == Node::Kind::Scalar &&
-                               number != nullptr && toDouble(*number) >= 0;
-      if ((opcode == Opcode::Add || opcode == Opcode::Sub) && isFloating(node.dtype))
-        bound = operand(0) + operand(1);
-      if (opcode == Opcode::BitwiseAnd && by_constant) bound = operand(1);
-      if (opcode == Opcode::RightShift && by_constant)
-        bound = std::ceil(operand(0) / std::exp2(operand(1)));
-    }
-    // A narrow real may round a larger integer up.
-    return isNarrowReal(node.dtype) && (!isHalfType(node.dtype) || bound > kExactInHalves)
-               ? kUnknown
-               : std::min(bound, of_type);
-  }
-
   // Small integers, such as quantized weights, pass through a half type unchanged.
   NodeId withoutExactRounding(NodeId id) {
     const Node& node = stage_.nodes[id];
-    if (node.kind != Node::Kind::Cast || !isHalfType(node.dtype) ||
-        integerBound(id) > kExactInHalves)
+    if (node.kind != Node::Kind::Cast || !isHalfType(node.dtype) || !isSmallInteger(stage_, id))
       return id;
     return cast(node.operands[0], DataType::Float);
   }
@@ -508,36 +423,6 @@ std::optional<BuiltKernel> buildKernel(const BoundFusion& bound, const Group& gr
   if (columns) columns->finish();
   return BuiltKernel{std::make_shared<const KernelGraph>(std::move(shared.graph)),
                      std::move(shared.storable)};
-}
-
-std::vector<Expr> withoutOnes(std::vector<Expr> sizes) {
-  std::erase(sizes, 1);
-  return sizes;
-}
-
-bool fits(const BoundFusion& bound, const Group& group, const Group::Member& member) {
-  if (const Operation& operation = *member.tensor->definition(); operation.scatters()) {
-    return (group.reductions.empty() || group.runsAlongRows()) && group.product == nullptr &&
-           withoutOnes(spaceOf(bound, operation)) == group.extents;
-  }
-  const std::vector<Expr> sizes = inSpaceOrder(bound.sizesOf(member.tensor), member);
-  const std::vector<Expr> extents = extentsOf(group, member);
-  if (member.is_leading) {
-    std::vector<Expr> own = withoutOnes(sizes);
-    const size_t along = std::ranges::find(group.reduced, true) - group.reduced.begin();
-    if (own.size() != extents.size() || along == own.size()) return false;
-    const Expr length = std::exchange(own[along], extents[along]);
-    return own == extents && std::ranges::any_of(group.reductions, [&](const Operation* each) {
-             return each->leading > 0 && length == each->leading;
-           });
-  }
-  if (withoutOnes(sizes) == extents) return true;
-  const std::vector<Expr> strides = inSpaceOrder(bound.stridesOf(member.tensor), member);
-  const std::vector<Expr> packed = rowMajorStrides(sizes);
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis] != 1 && strides[axis] != packed[axis]) return false;
-  }
-  return productOf(sizes) == productOf(extents);
 }
 
 }  // namespace fusewright
