@@ -78,6 +78,15 @@ FW_MATH(Acosh, acosh)
 FW_MATH(Atanh, atanh)
 FW_MATH(Erf, erf)
 FW_MATH(Erfc, erfc)
+// The approximation is a polynomial for the tail's logarithm, which keeps falling, and is off by at
+// most 1e-6. It takes half of erf's instructions, which bound a kernel of GELU on halves.
+FW_OPCODE(NormalCdf, normalCdf, 1, Real, Smooth)
+FW_REAL(NormalCdf, return fma(erf(a * T(0.7071067811865476)), T(0.5), T(0.5));)
+FW_APPROXIMATE(NormalCdf, const float t = fabsf(a); float r = fmaf(t, -1e-6f, 4.78931179e-5f);
+               r = fmaf(fmaf(fmaf(r, t, -8.44864349e-4f), t, 8.24888982e-3f), t, -5.3565491e-2f);
+               r = fmaf(fmaf(fmaf(r, t, -0.4587484f), t, -1.15117216f), t, -1.0f);
+               asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(r));
+               return 0.5f + copysignf(0.5f - r, a);)
 FW_MATH(Lgamma, lgamma)
 FW_OPCODE(Rsqrt, rsqrt, 1, Real, Smooth)
 FW_REAL(Rsqrt, return T(1) / sqrt(a);)

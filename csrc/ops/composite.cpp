@@ -27,7 +27,6 @@ TensorView* geluTanhGate(TensorView* x, TensorView* squared) {
   return sigmoid(mul(x, fma(squared, kGeluCubic, kGeluLinear)));
 }
 
-TensorView* normalCdf(TensorView* x) { return fma(erf(mul(x, std::numbers::sqrt2 / 2)), 0.5, 0.5); }
 
 AxisList axisRange(int64_t first, int64_t end) {
   AxisList axes(std::max<int64_t>(end - first, 0));

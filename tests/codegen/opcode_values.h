@@ -94,6 +94,7 @@ inline const OpcodeValues kReals = {
         {Opcode::Scalbn, {-10, -0.0, 0.375, 1.875, kInf, kNan}},
         {Opcode::Sigmoid,
          {0.07585818002124355, 0.5, 0.5926665999540697, 0.9994472213630764, 1, kNan}},
+        {Opcode::NormalCdf, {0.006209665325776139, 0.5, 0.6461697666727237, 0.9999999999999681, 1, kNan}},
         {Opcode::Exp2Flushed,
          {0.1767766952966369, 1, 1.2968395546510096, 181.01933598375618, kInf, kNan}},
         {Opcode::ExpFlushed,

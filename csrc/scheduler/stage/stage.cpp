@@ -156,6 +156,7 @@ int instructionsFor(const Operation& operation) {
     case Opcode::Reciprocal:
     case Opcode::Div: return 6 * scale;
     case Opcode::Sigmoid: return 10 * scale;
+    case Opcode::NormalCdf: return 14 * scale;
     case Opcode::TruncDivide:
     case Opcode::FloorDivide:
     case Opcode::Fmod:
