@@ -237,6 +237,11 @@ Candidates offerPersistentRows(const Problem& problem) {
             kMostSlots, floorDiv(problem.target.shared_bytes_per_block, slot_bytes)});
        piped.slots >= 2; --piped.slots)
     candidates.push_back(candidateFor(properties, piped, held));
+  // Without slots, all loads of a row that is held would be in registers at once.
+  if (held * sum_bytes + 4 * registersForLoads(properties, held) > budgets.held_in_thread) {
+    direct.holds_row = false;
+    direct.storage = storedIn(NodeStorage::None, computed);
+  }
   candidates.push_back(candidateFor(properties, direct, held));
   return candidates;
 }
