@@ -139,7 +139,7 @@ def steps_of(
                 _sources_of(nodes),
                 size,
                 max(
-                    size / target._bytes_per_microsecond,
+                    size / target.bytes_per_microsecond,
                     products / target._multiply_adds_per_microsecond,
                 ),
                 estimate,

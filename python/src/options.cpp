@@ -56,7 +56,7 @@ void bindOptions(nb::module_& m) {
           "named", [](const std::string& name) { return Target::named(name); }, "name"_a,
           "By card, such as 'a100', or by architecture, such as 'sm_86'.")
       .def_ro("name", &Target::name)
-      .def_ro("_bytes_per_microsecond", &Target::bytes_per_microsecond)
+
       .def_prop_ro("_multiply_adds_per_microsecond",
                    [](const Target& self) {
                      const Rates rates = machineOf(self).rates;

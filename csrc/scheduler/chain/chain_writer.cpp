@@ -12,6 +12,7 @@
 #include "ops/reduction.h"
 #include "ops/tile.h"
 #include "scheduler/chain/chain_layout.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -75,9 +76,8 @@ class ChainWriter {
   Expr inTile(const Expr& expr) {
     return substitute(rename(expr), {{coordinate(1), row_}, {coordinate(2), column_}});
   }
-  Guard inTile(Guard guard) {
-    for (Condition& condition : guard) condition.slack = inTile(condition.slack);
-    return guard;
+  Guard inTile(const Guard& guard) {
+    return mapSlacks(guard, [&](const Expr& slack) { return inTile(slack); });
   }
   std::vector<Expr> sizesWith(int64_t columns) const {
     std::vector<Expr> sizes = row_sizes_;

@@ -6,6 +6,7 @@
 #include "machine/machine.h"
 #include "scheduler/chain/chain.h"
 #include "symbolic/facts.h"
+#include "symbolic/slacks.h"
 
 namespace fusewright {
 namespace {
@@ -48,7 +49,7 @@ bool foldBy(int64_t count, Stage& stage, Chain& chain) {
   }
   for (size_t i = made.products.size(); i < stores.size(); ++i) store(stores[i].strides);
   if (!is_possible) return false;
-  for (Condition& condition : made.unmasked) condition.slack = folded(condition.slack);
+  made.unmasked = mapSlacks(made.unmasked, folded);
   made.extents[0] = stage.extents[0] = floorDiv(chain.extents[0], count);
   made.extents[1] = stage.extents[1] = rows * count;
   stage.mapExpressions(folded);

@@ -217,11 +217,11 @@ std::string nameOf(const MatmulTiles& tiles) {
 
 std::string detailsOf(const MatmulTiles& tiles, const ProductSizes& sizes) {
   return str(
-      tiles.stages, " slots", tiles.has_copy_role ? ", which one warp fills" : "",
+      "  ", tiles.stages, " slots", tiles.has_copy_role ? ", which one warp fills" : "",
       tiles.epilogue_warps > 0 ? str("; ", tiles.epilogue_warps, " warps run the epilogue") : "",
       tiles.band > 0 ? str("; bands of ", tiles.band, " tiles") : "",
       sizes.is_swapped ? "; the factors are swapped" : "",
-      sizes.first_instructions > 0 ? "; the larger is computed on its way" : "");
+      sizes.first_instructions > 0 ? "; the larger is computed on its way" : "", "\n");
 }
 
 }  // namespace
