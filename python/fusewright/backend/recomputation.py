@@ -9,9 +9,10 @@ from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .editing import Editor
+from .editing import Editor, closure
 from .fakes import fake_of, is_empty, is_plain
 from .lowerings import VIEWS, pooling
+from .rows import is_elementwise
 
 aten = torch.ops.aten
 
@@ -145,6 +146,42 @@ def _mask_from_batch_norm(node: fx.Node) -> None:
     node.args = (grad, value, threshold)
 
 
+def _split_group_norm(node: fx.Node) -> None:
+    """The gradient of an activation after it then reads the norm's input, which is saved anyway."""
+    x: Any = node.args[0]
+    weight, bias, *sizes, groups, eps = node.args[1:]
+    results = {user.args[1]: user for user in node.users}
+    if 0 not in results or "recompute" in node.meta or not isinstance(groups, int):
+        return
+    if not is_plain(fake_of(x)) or is_empty(fake_of(x)) or not isinstance(fake_of(x).size(1), int):
+        return
+    if not any(map(is_elementwise, results[0].users)):
+        return
+    new, wide_type = Editor(node), get_computation_dtype(fake_of(x).dtype)
+    # Its own statistics may be rounded to the input's type.
+    wide = new.cast(x, wide_type)
+    norm = new(node.target, wide, None, None, *sizes, groups, eps)
+    statistics = [new(operator.getitem, norm, position) for position in (1, 2)]
+    batch, channels, *rest = new.sizes(x)
+    by_channel = [[batch, channels, *[1] * len(rest)], [channels, *[1] * len(rest)]]
+
+    def per_channel(statistic: fx.Node) -> fx.Node:
+        column = new(aten.unsqueeze.default, statistic, -1)
+        repeats = new(aten.expand.default, column, [-1, -1, fake_of(x).shape[1] // groups])
+        copy = new(aten.clone.default, repeats, memory_format=torch.contiguous_format)
+        return new(aten.view.default, copy, by_channel[0])
+
+    mean, invstd = map(per_channel, statistics)
+    value = new(aten.mul.Tensor, new(aten.sub.Tensor, wide, mean), invstd)
+    for function, vector in ((aten.mul.Tensor, weight), (aten.add.Tensor, bias)):
+        if vector is not None:
+            value = new(function, value, new(aten.view.default, vector, by_channel[1]))
+    value = new.cast(value, fake_of(x).dtype)
+    saved = {*node.all_input_nodes, *statistics}
+    mark_recomputed(*closure([value], lambda each: set(each.all_input_nodes) - saved))
+    new.replace_results([value, *statistics])
+
+
 def _as_permute(node: fx.Node) -> None:
     """The partitioner does not know that `transpose` is a view."""
     x, a, b = node.args
@@ -166,5 +203,7 @@ _REWRITES = {
 def prepare_for_partition(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         fake = fake_of(node)
-        if node.target in _REWRITES and is_plain(fake) and fake.dim() > 0 and not is_empty(fake):
+        if node.target is aten.native_group_norm.default:
+            _split_group_norm(node)
+        elif node.target in _REWRITES and is_plain(fake) and fake.dim() > 0 and not is_empty(fake):
             _REWRITES[node.target](node)

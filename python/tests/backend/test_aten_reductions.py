@@ -211,3 +211,25 @@ def test_other_losses():
         )
 
     check_gradients(fn, (normal(5, 6, grad=True), normal(5, 6)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("is_affine", [False, True])
+def test_an_activation_after_a_group_norm_saves_no_result_of_it(dtype, is_affine, dynamic):
+    def fn(x, *affine):
+        return F.silu(F.group_norm(x, 3, *affine))
+
+    args = [(normal(4, 12, 6, 10, dtype=dtype) + 5).requires_grad_()]
+    args += [normal(12, dtype=dtype, grad=True) for _ in range(2 * is_affine)]
+    for axis in (0, 2, 3) if dynamic else ():
+        torch._dynamo.maybe_mark_dynamic(args[0], axis)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = compiled(fn)(*args)
+    assert sum(each.numel() == result.numel() for each in saved) == 1
+    wide = [each.detach().double().requires_grad_() for each in args]
+    exact, seed = fn(*wide), torch.randn_like(result)
+    gots = result, *torch.autograd.grad(result, args, seed)
+    for got, want in zip(gots, (exact, *torch.autograd.grad(exact, wide, seed)), strict=True):
+        assert (got - want).norm() <= 8 * torch.finfo(dtype).eps * want.norm()
