@@ -19,6 +19,11 @@ bool onlySelects(const Operation& operation) {
           (operation.opcode == Opcode::Minimum || operation.opcode == Opcode::Maximum));
 }
 
+bool hasHalfOperands(const Operation& operation) {
+  return std::ranges::all_of(tensorsReadBy(operation),
+                             [](const TensorView* each) { return isHalfType(each->dtype()); });
+}
+
 }  // namespace
 
 Precision::Precision(const Fusion& fusion)
@@ -28,6 +33,7 @@ Precision::Precision(const Fusion& fusion)
     needs_exact_[output.tensor->id()] = !isHalfType(output.tensor->dtype());
     is_only_quantized_[output.tensor->id()] = false;
   }
+  std::vector<bool> is_term_of_matmul(fusion.tensorCount());
   const auto isStep = [](const Merge::Step& step) {
     return step.opcode && info(*step.opcode).continuity == Continuity::Steps;
   };
@@ -38,9 +44,12 @@ Precision::Precision(const Fusion& fusion)
     for (const TensorView* source : tensorsReadBy(*operation)) {
       if (!quantizes || !isFloating(result->dtype())) is_only_quantized_[source->id()] = false;
     }
-    // What becomes of these operands cannot be seen from here.
+    if (operation->role == Operation::Role::SumOfMatmul)
+      is_term_of_matmul[operation->operands[0].tensor->id()] = true;
+    // What becomes of these operands cannot be seen from here. A product counts as the call to a
+    // library that it stands for, or one float statistic would make a whole network exact.
     if (operation->kind == Operation::Kind::External || operation->kind == Operation::Kind::Carry ||
-        operation->scatters()) {
+        operation->scatters() || (is_term_of_matmul[result->id()] && hasHalfOperands(*operation))) {
       for (const TensorView* source : tensorsReadBy(*operation)) {
         if (!isHalfType(source->dtype())) needs_exact_[source->id()] = true;
       }

@@ -198,3 +198,13 @@ def test_a_matrix_and_its_transpose_share_their_cast(is_transpose_first):
     x = normal(3, 24, 40, grad=True)
     check_gradients(fn, (x,), tolerance=2e-2, fallback="aten")
     assert len(fw.explain(fn, x.detach(), options={"matmul": "aten"}).kernels) == 1
+
+
+@pytest.mark.parametrize("matmul", ["auto", "fused", "aten"])
+def test_a_float_result_after_a_product_leaves_its_operands_approximate(matmul):
+    def fn(x, w):
+        return (F.gelu(x) @ w).float().sum(1)
+
+    args = [torch.empty(512, 512, dtype=torch.bfloat16, device="meta") for _ in range(2)]
+    kernels = fw.explain(fn, *args, options={"matmul": matmul}).kernels
+    assert any("approximate_normalCdf" in kernel.source for kernel in kernels)
