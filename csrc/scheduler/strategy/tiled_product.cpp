@@ -261,6 +261,10 @@ Candidates offerTiledProduct(const Problem& problem) {
     if (tiles.spans_rows && !problem.bound.holds(atMost(width, tiles.n), "reduce a tile's rows"))
       continue;
     if (tiles.blocks > 0 && !holdsLoads(tiles, epilogue, 1, problem.target)) continue;
+    // At a ragged edge the lanes of such a tile diverge, and its loads wait for each other.
+    if (epilogue.held_bytes > 0 && !tiles.spans_rows && tiles.blocks > 0 &&
+        tiles.n != ceilPowerOfTwo(tiles.n) && sizes.columns % tiles.n != 0)
+      continue;
     product->tiles = tiles;
     product->fetches_ahead =
         tiles.epilogue_warps > 0 && holdsLoads(tiles, epilogue, 2, problem.target);
