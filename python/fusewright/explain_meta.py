@@ -1,4 +1,4 @@
-"""Makes meta tensors trace as a GPU's would: with gradients, autocast and fused attention."""
+"""Makes meta tensors trace as a GPU's would: in gradients, autocast, layouts and attention."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch import fx
 from torch._C import DispatchKey
+from torch._prims_common import suggest_memory_format
 from torch._subclasses.fake_tensor import FakeTensorMode, fake_tensor_tls
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
@@ -17,16 +18,26 @@ from fusewright.backend.fakes import hint_of, tensors_in
 
 aten = torch.ops.aten
 
+_FORMAT_OF_BACKEND = torch._C._conv_determine_backend_memory_format
+
 
 @contextlib.contextmanager
 def meta_tensors_as_gpu() -> Iterator[None]:
     with (
         _meta_kernels(),
         _autocast_without_gpu(),
+        mock.patch.object(torch._C, "_conv_determine_backend_memory_format", _format_of_cudnn),
         # torch.tensor(2.0, device="meta") gives a tensor that tracing has not seen being made.
         mock.patch.object(fake_tensor_tls, "allow_non_fake_inputs_override", True),
     ):
         yield
+
+
+def _format_of_cudnn(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
+    if getattr(x, "fake_device", x.device).type != "meta":
+        return _FORMAT_OF_BACKEND(x, weight, backend)
+    formats = set(map(suggest_memory_format, (x, weight))) - {torch.contiguous_format}
+    return next(iter(formats), torch.contiguous_format)
 
 
 @contextlib.contextmanager

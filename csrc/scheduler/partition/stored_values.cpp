@@ -37,8 +37,10 @@ StoredValues::StoredValues(const BoundFusion& bound, Boundaries boundaries, cons
   }
 }
 
-// A later kernel should read a product as it was rounded, rather than its float sums.
+// A later kernel should read a product as it was rounded, rather than its float sums. So it should
+// any other large result of a reduction, such as the sums of a convolution's windows.
 void StoredValues::markRoundedProducts(const std::vector<Operation*>& operations) {
+  constexpr int64_t kLargeElements = int64_t{1} << 20;
   std::unordered_set<const TensorView*> unrounded;
   for (const Operation* operation : operations) {
     const TensorView* result = operation->outputs[0];
@@ -47,7 +49,16 @@ void StoredValues::markRoundedProducts(const std::vector<Operation*>& operations
                            return unrounded.contains(each.tensor) &&
                                   bound_.elementsOf(each.tensor) == bound_.elementsOf(result);
                          });
-    if (follows && isHalfType(result->dtype())) {
+    const TensorView* source =
+        operation->operands.size() == 1 ? operation->operands[0].tensor : nullptr;
+    const bool rounds_sums = operation->kind == Operation::Kind::Move && source != nullptr &&
+                             source->definition()->kind == Operation::Kind::Reduce &&
+                             source->dtype() == DataType::Float && isHalfType(result->dtype()) &&
+                             source->sizes() == result->sizes() &&
+                             bound_.elementsOf(result) >= kLargeElements;
+    if (rounds_sums && !follows) {
+      why_stored.emplace(result, "it is smaller than the sums that it rounds");
+    } else if (follows && isHalfType(result->dtype())) {
       why_stored.emplace(result, "a matrix product is computed only once");
     } else if (follows || multiplicationOf(*operation) != nullptr) {
       unrounded.insert(result);

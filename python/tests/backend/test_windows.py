@@ -136,3 +136,17 @@ def test_resampling(mode, factor, layout):
     x = image(layout, 2, 16, 6, 4)  # with fewer channels, PyTorch traces another layout
     check(fn, (x,))
     check_gradients(fn, (x.requires_grad_(),))
+
+
+def test_a_network_with_its_channels_last_keeps_them_so():
+    def fn(x, stem, weight):
+        y = F.conv2d(F.conv2d(x, stem), weight, padding=3, groups=96)
+        return F.layer_norm(y.permute(0, 2, 3, 1), [96])
+
+    x, stem, weight = (
+        torch.empty(each, dtype=torch.bfloat16, device="meta", memory_format=torch.channels_last)
+        for each in ((64, 8, 56, 56), (96, 8, 1, 1), (96, 1, 7, 7))
+    )
+    report = fw.explain(fn, x, stem, weight)
+    assert any(kernel.scheduler.startswith("windows") for kernel in report.kernels)
+    assert "smaller than the sums" in report.graphs[0].explanation
