@@ -27,7 +27,6 @@ TensorView* geluTanhGate(TensorView* x, TensorView* squared) {
   return sigmoid(mul(x, fma(squared, kGeluCubic, kGeluLinear)));
 }
 
-
 AxisList axisRange(int64_t first, int64_t end) {
   AxisList axes(std::max<int64_t>(end - first, 0));
   std::iota(axes.begin(), axes.end(), first);

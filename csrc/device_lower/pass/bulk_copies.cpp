@@ -64,7 +64,8 @@ class BoxMatcher {
   kir::BulkCopy match() {
     constexpr int kTargetAlignment = 128;
     kir::Buffer& target = kernel_.buffers[copy_->targets[0].buffer];
-    require(machineOf(context_.options.target).has_bulk_copies, "a copy engine needs sm_90 or later");
+    require(machineOf(context_.options.target).has_bulk_copies,
+            "a copy engine needs sm_90 or later");
     require(columns_ != nullptr && rows_.body.size() == 1 &&
                 rows_.body[0].as<kir::For>() == columns_ && columns_->type == ParallelType::Bulk,
             "bind its innermost axes, and no others, to Bulk");

@@ -129,9 +129,9 @@ def _is_faster_as_chain(call: fx.Node) -> bool:
     given = _arguments(call)
     query, key, mask = (example_of(given.get(name)) for name in ("query", "key", "attn_mask"))
     # No fused kernel takes such a bias, and the math path multiplies in float32.
-    if mask is not None and mask.is_floating_point() and _fits(mask, query, key):
-        if hint_of(mask.stride(-1)) > 1 and hint_of(mask.shape[-1]) > 1:
-            return True
+    is_bias = mask is not None and mask.is_floating_point() and _fits(mask, query, key)
+    if is_bias and hint_of(mask.stride(-1)) > 1 and hint_of(mask.shape[-1]) > 1:
+        return True
     return has_few_queries(query, key) and not example_of(call).requires_grad
 
 

@@ -75,7 +75,6 @@ def as_chain(
     may_choose = cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()
     if (
         not (may_choose and cuda.math_sdp_enabled() and _suits_chain(query, key, value))
-
         or settings.get("is_causal")
         or not all_equal(key.shape[:3], value.shape[:3])
         or not all_equal(key.shape[:1], query.shape[:1])
