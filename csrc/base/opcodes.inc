@@ -78,8 +78,8 @@ FW_MATH(Acosh, acosh)
 FW_MATH(Atanh, atanh)
 FW_MATH(Erf, erf)
 FW_MATH(Erfc, erfc)
-// The approximation is a polynomial for the tail's logarithm, which keeps falling, and is off by at
-// most 1e-6. It takes half of erf's instructions, which bound a kernel of GELU on halves.
+// The approximation is a polynomial for the tail's logarithm, which keeps falling, and is off by
+// about 1e-6. It takes half of erf's instructions, which bound a kernel of GELU on halves.
 FW_OPCODE(NormalCdf, normalCdf, 1, Real, Smooth)
 FW_REAL(NormalCdf, return fma(erf(a * T(0.7071067811865476)), T(0.5), T(0.5));)
 FW_APPROXIMATE(NormalCdf, const float t = fabsf(a); float r = fmaf(t, -1e-6f, 4.78931179e-5f);

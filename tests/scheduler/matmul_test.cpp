@@ -204,9 +204,10 @@ class PersistentMatmul : public AutomaticTest {};
 
 TEST_F(PersistentMatmul, EveryCandidateTakesABiasAndAnEpilogue) {
   TensorView* x = randomInput({264, 72}, BFloat16);
-  TensorView* y = linear(x, randomInput({264, 72}, BFloat16), randomInput({264}, BFloat16));
+  // Ragged for every tile but that of 192 columns, which would not be offered then.
+  TensorView* y = linear(x, randomInput({576, 72}, BFloat16), randomInput({576}, BFloat16));
   fusion.addOutput(y);
-  fusion.addOutput(mul(relu(y), randomInput({264, 264}, BFloat16)));
+  fusion.addOutput(mul(relu(y), randomInput({264, 576}, BFloat16)));
   Target target = Target::named("h100");
   target.sm_count = 2;
   int tried = 0;

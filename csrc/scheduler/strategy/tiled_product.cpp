@@ -1,5 +1,6 @@
 #include "scheduler/strategy/tiled_product.h"
 
+#include "base/arithmetic.h"
 #include "base/text.h"
 #include "ops/define.h"
 #include "scheduler/loops.h"

@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from .fakes import all_equal, arguments_of, hint_of, is_plain
+from .fakes import all_equal, arguments_of, hint_of, is_plain, may_overlap
 from .masks import Pattern, pattern_of
 from .redundancy import merge_duplicates
 from .symbols import depends_on_data
@@ -192,9 +192,13 @@ def _before_copy(node: fx.Node, call: fx.Node, writers: Writers) -> fx.Node | No
         statically_known_true(each % _ALIGNED_ELEMENTS == 0)
         for each in (*strides, example.storage_offset())
     )
-    # Nothing guards the address of an input.
-    inputs = [each for each in call.graph.nodes if each.op in ("placeholder", "get_attr")]
-    if not is_aligned or any(memory_of(each).keys() & memory_of(source).keys() for each in inputs):
+    if not is_aligned or may_overlap(example):
+        return None
+    # Nothing guards the address of an input, and the caller may change a result that was saved.
+    outside = [each for each in call.graph.nodes if each.op in ("placeholder", "get_attr")]
+    if example_of(call).requires_grad:
+        outside += call.graph.output_node().all_input_nodes
+    if any(memory_of(each).keys() & memory_of(source).keys() for each in outside):
         return None
     return source if _may_skip([node], source, call, writers) else None
 
@@ -205,7 +209,8 @@ def _may_skip(copies: list[fx.Node], source: Any, call: fx.Node, writers: Writer
         return False  # it was copied under `no_grad`
     # The call will read the source later than the copy did. A cache is written before both.
     suspects = (writers.of(source) | writers.of(copies[0])) - {call, *copies}
-    is_written = any(x.graph is not call.graph or copies[0] < x < call for x in suspects)
+    last_read = call.graph.output_node() if example_of(call).requires_grad else call
+    is_written = any(x.graph is not call.graph or copies[0] < x < last_read for x in suspects)
     return isinstance(source, fx.Node) and not is_written
 
 

@@ -137,6 +137,8 @@ def _is_wide_or_half(node: fx.Node) -> bool:
 
 def _jumps(node: fx.Node) -> bool:
     """Whether a rounding of an operand can change the result by much more than a rounding."""
+    if fake_of(node).dtype == torch.bool and node.args[-1] in (math.inf, -math.inf):
+        return False
     is_listed = getattr(node.target, "overloadpacket", None) in _JUMPS
     return is_listed or bool(node.kwargs.get("rounding_mode")) or not _is_wide_or_half(node)
 

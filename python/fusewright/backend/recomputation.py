@@ -155,7 +155,8 @@ def _split_group_norm(node: fx.Node) -> None:
         return
     if not is_plain(fake_of(x)) or is_empty(fake_of(x)) or not isinstance(fake_of(x).size(1), int):
         return
-    if not any(map(is_elementwise, results[0].users)):
+    has_gradient = any(each.target is aten.native_group_norm_backward.default for each in x.users)
+    if not has_gradient or not any(map(is_elementwise, results[0].users)):
         return
     new, wide_type = Editor(node), get_computation_dtype(fake_of(x).dtype)
     # Its own statistics may be rounded to the input's type.

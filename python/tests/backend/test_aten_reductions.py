@@ -233,3 +233,11 @@ def test_an_activation_after_a_group_norm_saves_no_result_of_it(dtype, is_affine
     gots = result, *torch.autograd.grad(result, args, seed)
     for got, want in zip(gots, (exact, *torch.autograd.grad(exact, wide, seed)), strict=True):
         assert (got - want).norm() <= 8 * torch.finfo(dtype).eps * want.norm()
+
+
+def test_the_input_of_a_frozen_group_norm_may_change_before_the_backward():
+    x, scale = normal(2, 8, 5), normal(5, grad=True)
+    want = F.group_norm(x, 2).sum((0, 1))
+    result = compiled(lambda x, scale: F.group_norm(x, 2) * scale)(x, scale)
+    x.mul_(3)
+    assert_matches(torch.autograd.grad(result.sum(), scale)[0], want, 1e-4)

@@ -381,3 +381,28 @@ def test_a_copy_of_heads_that_are_then_overwritten_stays():
         return attend(copy, x.transpose(1, 2), x.transpose(1, 2)), heads
 
     check(fn, (normal(2, 16, 4, 8),), fallback="aten", tolerance=1e-4)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_what_a_copy_was_made_of_may_change_before_the_backward(repeats):
+    def fn(x):
+        h = x * 2
+        heads = h.transpose(1, 2)
+        copy = heads[:, :2].repeat_interleave(2, 1) if repeats else heads.contiguous()
+        return h.add_(attend(x.transpose(1, 2), copy, copy).transpose(1, 2))
+
+    check_gradients(fn, (normal(2, 16, 4, 8, grad=True),), fallback="aten", tolerance=1e-4)
+
+
+def test_the_caller_may_change_what_a_copy_was_made_of():
+    def fn(x):
+        h = x * 2
+        copy = h.transpose(1, 2).contiguous()
+        return attend(copy, copy, copy), h
+
+    x, gradients = normal(2, 16, 4, 8, grad=True), []
+    for function in (fn, compiled(fn, fallback="aten")):
+        result, h = function(x)
+        h.mul_(2)
+        gradients += torch.autograd.grad(result.square().sum(), x)
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)

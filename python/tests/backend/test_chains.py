@@ -259,6 +259,14 @@ def test_scores_stay_rounded_where_it_would_show(between, grad):
     torch.testing.assert_close(compiled(fn)(*args), fn(*args), rtol=0, atol=2**-11)
 
 
+def test_a_comparison_with_infinity_needs_no_rounding():
+    def fn(q, k, v):
+        s = scores(q, k)
+        return weigh(s.masked_fill(s == -INF, -1e4), v)
+
+    assert count_chains(fn, operands(192, 192, 32, grad=True)) == [1, 2]
+
+
 def two_products(q, k, v):
     return weigh(scores(q, k) + scores(v, q), v)
 
