@@ -54,6 +54,8 @@ def gemma2(batch=(4, 2048), **changes):
 
 
 def _on_random_images(model, batch):
+    # Left open, the first call would set it, and the second would compile again.
+    model.config.problem_type = "single_label_classification"
     images = torch.randn(batch, dtype=torch.bfloat16)
     labels = torch.randint(model.config.num_labels, batch[:1])
     return model, lambda model: model(images.to(model.dtype), labels=labels).loss
