@@ -136,6 +136,14 @@ TEST_F(Rows, ResidentBlocksTellWhereEachValueIsKept) {
   EXPECT_THAT(text, HasSubstr("keeps in shared memory " + describe(x) + "\n"));
 }
 
+TEST_F(Rows, ASumAlongAnAxisOfStrideZeroIsNoWindow) {
+  TensorView* x = makeConcreteTensor({2, 2, -1});
+  fusion.addInput(x);
+  fusion.addOutput(sum(cat({x, x, x}, 0), {1}));
+  const Arguments inputs{Tensor::random({6}).asStrided({2, 2, 2}, {4, 0, 1}, 0)};
+  testValidate(fusion, FusionExecutorCache(fusion).run(inputs), inputs);
+}
+
 TEST_F(Rows, ASumOverAnOuterAxisMayHaveNoColumns) {
   TensorView* x = makeConcreteTensor({12, -1, 0});
   fusion.addInput(x);

@@ -22,6 +22,8 @@ std::optional<Window> windowOf(const Stage& stage, Stage::NodeId id) {
       const int64_t step =
           (substitute(at, {{own, 1}}) - substitute(at, {{own, 0}})).asConstant().value_or(0);
       if (step == 0 || (!stage.reduced[axis] && (side.axis || step < 0))) continue;
+      // With a stride of 0 it is loaded once a row, outside the loop over the taps.
+      if (stage.reduced[axis] && !node.per_element) return std::nullopt;
       side.base = side.base - step * own;
       if (stage.reduced[axis]) {
         (step < 0 ? side.lowest : side.highest) += step * (stage.extents[axis].offset() - 1);
