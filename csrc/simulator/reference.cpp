@@ -401,10 +401,28 @@ class Evaluator {
 
   void accumulate(const Operation& operation, Column& totals) const {
     const DataType type = operation.outputs[0]->dtype();
+    if (type == DataType::Double && operation.combiner == Combiner::Sum)
+      return addCompensated(operation, totals);
     const sim::RowFunction function = wideFunction(opcodeOf(operation.combiner), type);
     forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
       function(&totals[at], 1, {&totals[at]}, {tuple.data()}, {});
     });
+  }
+
+  // Doubles have no wider type, and added one by one they would err more than a kernel's tree.
+  void addCompensated(const Operation& operation, Column& totals) const {
+    std::vector<double> lost(totals.size());
+    forEachTuple(operation, [&](int64_t at, const Tuple& tuple) {
+      const double total = realOf(totals[at]);
+      const double term = realOf(tuple[0]);
+      const double sum = total + term;
+      lost[at] += std::fabs(total) >= std::fabs(term) ? (total - sum) + term : (term - sum) + total;
+      totals[at] = realCell(sum);
+    });
+    for (size_t at = 0; at < totals.size(); ++at) {
+      if (lost[at] != 0 && std::isfinite(lost[at]))
+        totals[at] = realCell(realOf(totals[at]) + lost[at]);
+    }
   }
 
   // `positions` is null for a plain maximum or minimum.

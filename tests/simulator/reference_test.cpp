@@ -107,6 +107,11 @@ TEST_F(Reference, SumsInDoubleAcrossManyElements) {
   EXPECT_THAT(valuesOf(sum(rows, {0, 1})), ElementsAre(static_cast<float>(5001 * (0x1p24 + 2))));
 }
 
+TEST_F(Reference, LosesNothingInALongSumOfDoubles) {
+  TensorView* ones = expand(unsqueeze(input({2}, {1, 1}), 0), {15000, -1});
+  EXPECT_THAT(valuesOf(sum(mul(castOp(DataType::Double, ones), 0.1), {0, 1})), ElementsAre(3000.0));
+}
+
 TEST_F(Reference, NormalizesARow) {
   TensorView* y = layerNorm(input({1, 2}, {1, 5}), 1, nullptr, nullptr, 0.0).output;
   EXPECT_THAT(valuesOf(y), ElementsAre(-1, 1));
