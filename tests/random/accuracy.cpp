@@ -9,12 +9,15 @@ namespace fusewright::fuzz {
 namespace {
 
 constexpr double kLargestInput = 9;
+constexpr double kLargestFloat8 = 400;
 constexpr double kLargestHalf = 60000;
 constexpr double kLargestValue = 0x1p23;  // exact in float
 
 // Integers up to its inverse are exact.
 double roundoff(DataType type) {
   switch (type) {
+    case DataType::Float8_e5m2: return 0x1p-3;
+    case DataType::Float8_e4m3fn: return 0x1p-4;
     case DataType::Half: return 0x1p-11;
     case DataType::BFloat16: return 0x1p-8;
     case DataType::Float: return 0x1p-24;
@@ -53,6 +56,7 @@ Accuracy ofPointwise(const Operation& operation, const std::vector<Accuracy>& op
     case Opcode::Div:
       FW_CHECK(operation.operands[1].tensor == nullptr && b.magnitude > 0, "a divisor may be zero");
       return inexact({a.magnitude / b.magnitude, a.error / b.magnitude}, operation.operand_type, 4);
+    case Opcode::NormalCdf: return inexact({1, a.error + 2e-6}, operation.operand_type, 8);
     case Opcode::Tanh:
     case Opcode::Sin: return inexact({1, a.error}, operation.operand_type, 8);
     case Opcode::Remainder: return b;
@@ -102,6 +106,14 @@ Accuracy AccuracyModel::ofOperand(const Operand& operand, const Operation& opera
 }
 
 Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
+  const auto extentOf = [&](const Expr& extent) {
+    return static_cast<double>(evaluate(extent, builder_.bindings()));
+  };
+  if (const auto found = builder_.selected().find(tensor); found != builder_.selected().end()) {
+    const auto& [source, extent] = found->second;
+    requireExact({of(source)});
+    return extent ? Accuracy{extentOf(*extent)} : of(source);
+  }
   const Operation& operation = *tensor->definition();
   std::vector<Accuracy> operands;
   for (const Operand& operand : operation.operands) {
@@ -113,9 +125,22 @@ Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
     case Operation::Kind::State:
     case Operation::Kind::Carry:
     case Operation::Kind::Stack:
-    case Operation::Kind::Scatter:
+    case Operation::Kind::Sort: FW_BUG("random programs have no bare ", operation.name);
     case Operation::Kind::Scan:
-    case Operation::Kind::Sort: FW_BUG("random programs have no ", operation.name);
+      return ofReduction(operation, tensor, operands[0],
+                         extentOf(operation.domain.root()[operation.along]->extent()));
+    case Operation::Kind::Scatter: {
+      if (!operation.combines || operation.combiner != Combiner::Sum)
+        return widest({operands[1], operands[2]});
+      // Each atomic sum is rounded, in any order.
+      double most = 1;
+      for (const IterDomain* axis : operation.domain.root())
+        most = std::max(most, extentOf(axis->extent()));
+      const double magnitude = operands[1].magnitude + most * operands[2].magnitude;
+      requireExact(operands);
+      FW_CHECK(magnitude * roundoff(tensor->dtype()) <= 1, "the order of its sums would show");
+      return {magnitude};
+    }
     case Operation::Kind::Move: return widest(operands);
     case Operation::Kind::Gather: return operands[1];
     case Operation::Kind::Pointwise: return ofPointwise(operation, operands);
@@ -123,8 +148,7 @@ Accuracy AccuracyModel::ofResult(const TensorView* tensor) {
   }
   double count = 1;
   for (const IterDomain* axis : operation.domain.root()) {
-    if (axis->isReduction())
-      count *= static_cast<double>(evaluate(axis->extent(), builder_.bindings()));
+    if (axis->isReduction()) count *= extentOf(axis->extent());
   }
   return ofReduction(operation, tensor, operands[0], count);
 }
@@ -134,6 +158,7 @@ Accuracy AccuracyModel::of(const TensorView* tensor) {
   Accuracy result = ofResult(tensor);
   const DataType type = tensor->dtype();
   const Operation::Kind kind = tensor->definition()->kind;
+  if (builder_.selected().contains(tensor)) return known_[tensor] = result;
   const bool meets_non_finite =
       builder_.nonFiniteInputs().contains(tensor) ||
       std::ranges::any_of(tensor->definition()->operands, [&](const Operand& operand) {
@@ -147,6 +172,11 @@ Accuracy AccuracyModel::of(const TensorView* tensor) {
     const bool may_be_any =
         type == DataType::UInt8 || (meets_non_finite && kind == Operation::Kind::Move);
     result.magnitude = may_be_any ? limit : std::min(result.magnitude, limit);
+  } else if (sizeOf(type) == 1) {
+    requireExact({result});
+    FW_CHECK(kind == Operation::Kind::Move && result.magnitude <= kLargestFloat8,
+             "only small values are cast to 8 bits");
+    result.magnitude *= 1 + roundoff(type);
   } else {
     // A cast must round, so of an exact value it gives one result.
     const bool computes = kind == Operation::Kind::Pointwise || kind == Operation::Kind::Reduce;

@@ -12,6 +12,7 @@
 #include "ops/movement.h"
 #include "ops/pointwise.h"
 #include "ops/reduction.h"
+#include "ops/sort.h"
 
 namespace fusewright::fuzz {
 namespace {
@@ -128,6 +129,41 @@ TensorView* Builder::reduce(const Step& step) {
   return function(x, step.numbers, false);
 }
 
+TensorView* Builder::select(const Step& step) {
+  TensorView* x = operand(step, 0);
+  const int64_t axis = step.numbers[0];
+  const bool gives_positions = step.numbers[2] != 0;
+  const auto kind = static_cast<Selection>(step.option);
+  const char* part = gives_positions ? ").indices" : ").values";
+  ValuesAndIndices both{};
+  if (kind == Selection::Cummax || kind == Selection::Cummin) {
+    write(kind == Selection::Cummax ? "cummax(" : "cummin(", x->name(), ", ", axis, part);
+    both = kind == Selection::Cummax ? cummax(x, axis) : cummin(x, axis);
+  } else if (kind == Selection::Topk) {
+    write("topk(", x->name(), ", ", step.numbers[1], ", ", axis, part);
+    both = topk(x, step.numbers[1], axis);
+  } else {
+    const SortOptions options{kind == Selection::Descending, gives_positions};
+    write("sort(", x->name(), ", ", axis, ", {", code(options.descending), ", ",
+          code(gives_positions), "}", part);
+    both = sort(x, axis, options);
+  }
+  TensorView* result = gives_positions ? both.indices : both.values;
+  selected_[result] = {x, gives_positions ? std::optional(x->size(axis)) : std::nullopt};
+  return result;
+}
+
+TensorView* Builder::scatterInto(const Step& step) {
+  const auto [x, index, values] = std::array{operand(step, 0), operand(step, 1), operand(step, 2)};
+  const bool by_elements = step.numbers[1] != 0;
+  ScatterOptions options;
+  if (step.option >= 0) options.combiner = static_cast<Combiner>(step.option);
+  write(by_elements ? "scatter(" : "indexScatter(", x->name(), ", ", step.numbers[0], ", ",
+        index->name(), ", ", values->name(),
+        options.combiner ? str(", {Combiner{", step.option, "}})") : ")");
+  return (by_elements ? scatter : indexScatter)(x, step.numbers[0], index, values, options);
+}
+
 TensorView* Builder::define(const Step& step) {
   std::vector<TensorView*> tensors;
   std::vector<std::string> names;
@@ -198,6 +234,15 @@ TensorView* Builder::define(const Step& step) {
       FW_CHECK(option < std::ssize(a->definition()->outputs), "there is no such result");
       write(names[0], "->definition()->outputs[", option, "]");
       return a->definition()->outputs[option];
+    case Action::Cumsum: call("cumsum", option); return cumsum(a, option);
+    case Action::Select: return select(step);
+    case Action::Scatter: return scatterInto(step);
+    case Action::Unfold:
+      call("unfold", option, join(numbers));
+      return unfold(a, option, numbers[0], numbers[1], numbers[2]);
+    case Action::PadByEdges:
+      call("padByEdges", option, join(numbers));
+      return padByEdges(a, option, numbers[0], numbers[1], numbers[2] != 0);
     case Action::Output:
       call("fusion.addOutput");
       fusion_->addOutput(a);

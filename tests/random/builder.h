@@ -23,6 +23,12 @@ class Builder {
   // The values of the inputs' extents and integer scalars.
   const Bindings& bindings() const { return bindings_; }
   const std::set<const TensorView*>& nonFiniteInputs() const { return non_finite_inputs_; }
+  // For the results of Action::Select: the operand, and its extent if they are positions.
+  struct Selected {
+    const TensorView* source;
+    std::optional<Expr> extent;
+  };
+  const std::map<const TensorView*, Selected>& selected() const { return selected_; }
   // Small integers and the inputs' non-finite values, the same at each call but in new memory.
   Arguments arguments() const;
 
@@ -34,6 +40,8 @@ class Builder {
   TensorView* define(const Step& step);
   TensorView* defineInput(const Step& step);
   TensorView* reduce(const Step& step);
+  TensorView* select(const Step& step);
+  TensorView* scatterInto(const Step& step);
   TensorView* schedule(const Step& step);
   // Its name in the code too.
   std::pair<Scalar, std::string> addScalar(const Step& step, DataType dtype);
@@ -46,6 +54,7 @@ class Builder {
   std::map<int, TensorView*> tensors_;
   Bindings bindings_;
   std::set<const TensorView*> non_finite_inputs_;
+  std::map<const TensorView*, Selected> selected_;
   std::vector<Step> inputs_;  // the steps that added one
   std::vector<std::string> statements_;
 };

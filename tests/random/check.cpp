@@ -45,7 +45,7 @@ class Checker {
     try {
       if (!buildGraph()) return verdict_;
       expected_ = evaluateReference(builder_.fusion(), builder_.arguments());
-      if (program_.mode == Mode::Automatic) {
+      if (program_.mode != Mode::Hand) {
         runAutomatically();
       } else {
         runAsScheduled();
@@ -99,6 +99,11 @@ class Checker {
       bindArguments(builder_.fusion().signature(), builder_.arguments());
       if (std::ranges::count(program_.graph, Action::Matmul, &Step::action) > 0)
         verdict_.features.insert("a matrix product");
+      for (const Operation* operation : builder_.fusion().operations()) {
+        if (operation->kind == Operation::Kind::Scan) verdict_.features.insert("a scan");
+        if (operation->kind == Operation::Kind::Sort) verdict_.features.insert("a sort");
+        if (operation->scatters()) verdict_.features.insert("a scatter");
+      }
       AccuracyModel accuracy(builder_);
       for (const Fusion::Output& output : builder_.fusion().outputs()) {
         tolerances_.push_back(accuracy.of(output.tensor).error);
@@ -132,6 +137,8 @@ class Checker {
 
   void observe(const kir::Kernel& kernel) {
     if (kernel.name.starts_with("inner_and_outer")) verdict_.features.insert("resident blocks");
+    if (kernel.name.starts_with("windows")) verdict_.features.insert("windows in registers");
+    if (kernel.name.starts_with("chain")) verdict_.features.insert("a chain of products");
     for (const kir::Buffer& buffer : kernel.buffers) verdict_.aliased |= buffer.alias.has_value();
     kir::forEachStmt(kernel.body, [&](const kir::Stmt& stmt) {
       const auto* sync = stmt.as<kir::Sync>();
@@ -219,13 +226,14 @@ std::string toTest(const Program& program, const Verdict& verdict) {
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The test then ends its definition with the statement that throws.
   }
+  constexpr std::array kModeNames = {"Hand", "Automatic", "Irregular"};
   std::string message = verdict.message;
   std::ranges::replace(message, '\n', ' ');
   std::vector<std::string> lines = {"Fusion fusion;", "FusionGuard guard(&fusion);"};
   lines.insert(lines.end(), builder.statements().begin(), builder.statements().end());
   lines.push_back(str("const auto inputs = [] {\n    return Arguments{\n        ",
                       join(builder.argumentCode(), ",\n        "), "};\n  };"));
-  if (program.mode == Mode::Automatic) {
+  if (program.mode != Mode::Hand) {
     lines.push_back(
         str("testValidate(fusion, FusionExecutorCache(fusion",
             program.has_small_target
@@ -243,7 +251,7 @@ std::string toTest(const Program& program, const Verdict& verdict) {
     lines.emplace_back("testValidate(fusion, executor.run(inputs()), inputs());");
   }
   return str("// ", message, "\nTEST(Regression, ",
-             program.mode == Mode::Hand ? "Hand" : "Automatic", "Seed", program.seed, ") {\n  ",
+             kModeNames.at(static_cast<size_t>(program.mode)), "Seed", program.seed, ") {\n  ",
              join(lines, "\n  "), "\n}\n");
 }
 

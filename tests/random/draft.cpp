@@ -52,7 +52,7 @@ Program generate(Mode mode, uint64_t seed) {
   }
   Program program = draft.program();
   program.specialized = draft.dice.percent(80);
-  program.has_small_target = mode == Mode::Automatic && draft.dice.percent(40);
+  program.has_small_target = mode != Mode::Hand && draft.dice.percent(40);
   return program;
 }
 

@@ -1,6 +1,7 @@
 // A program under construction, with the fusion that it has built so far.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <random>
 
@@ -56,6 +57,11 @@ int64_t countOf(const Shape& sizes);
 // The two halves of generation.
 void addGraph(Draft& draft);
 void addSchedule(Draft& draft);
+
+// Gives a new input of these sizes and this type, in a random layout.
+using AddInput = std::function<std::optional<int>(const Shape&, DataType)>;
+// One scan, sort, scatter, window, chain of products or cast to 8 bits, on the tensor `x`.
+void addIrregular(Draft& draft, int x, const AddInput& add_input);
 
 // The same program for the same arguments.
 Program generate(Mode mode, uint64_t seed);

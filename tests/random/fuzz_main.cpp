@@ -17,6 +17,7 @@ namespace {
 
 constexpr const char* kUsage = R"(usage: fuzz [OPTION]...
   --mode hand|automatic  random hand schedules (the default), or FusionExecutorCache's own
+  --mode irregular       as automatic, with scans, sorts, scatters, windows and chains besides
   --seed N               the first seed (0)
   --count N              how many legal programs to run (1000)
   --jobs N               threads (1)
@@ -54,8 +55,11 @@ int main(int argc, char** argv) {
       const auto value = [&] { return std::string_view(++i < argc ? argv[i] : ""); };
       if (option == "--mode") {
         const std::string_view mode = value();
-        FW_CHECK(mode == "hand" || mode == "automatic", "there is no mode '", mode, "'");
-        campaign.mode = mode == "hand" ? Mode::Hand : Mode::Automatic;
+        FW_CHECK(mode == "hand" || mode == "automatic" || mode == "irregular", "there is no mode '",
+                 mode, "'");
+        campaign.mode = mode == "hand"        ? Mode::Hand
+                        : mode == "automatic" ? Mode::Automatic
+                                              : Mode::Irregular;
       } else if (option == "--seed") {
         campaign.first_seed = parseNumber(value(), 0);
       } else if (option == "--count") {

@@ -30,9 +30,14 @@ enum class Action : uint8_t {
   WrapIndex,  // axis: brings the second tensor into the range of that axis of the first
   Gather,     // axis
   IndexSelect,
-  Matmul,   // wideMatmul
-  Reduce,   // Reduction; axes
-  Sibling,  // which result of the operation
+  Matmul,      // wideMatmul
+  Reduce,      // Reduction; axes
+  Sibling,     // which result of the operation
+  Cumsum,      // axis
+  Select,      // Selection; {axis, k, 1 for the positions}
+  Scatter,     // the Combiner, or -1; {axis, 1 if by elements}
+  Unfold,      // axis; {size, step, dilation}
+  PadByEdges,  // axis; {before, after, 1 to reflect}
   Output,
   StridedOutput,  // -; strides
   Update,
@@ -74,6 +79,9 @@ enum class Layout : uint8_t { Contiguous, Misaligned, Dense, Transposed, Sliced,
 
 enum class Reduction : uint8_t { Sum, Max, Min, ArgMax, ArgMin, Any, Prod, Mean, Welford, MaxSum };
 
+// Operations that give some of their operand's elements, and where those were.
+enum class Selection : uint8_t { Cummax, Cummin, Ascending, Descending, Topk };
+
 struct Step {
   Action action;
   std::vector<int> tensors;  // the ids of the steps that gave them
@@ -87,7 +95,8 @@ struct Step {
   int id = 0;
 };
 
-enum class Mode : uint8_t { Hand, Automatic };
+// Irregular programs are automatic ones with scans, sorts, scatters, windows and chains besides.
+enum class Mode : uint8_t { Hand, Automatic, Irregular };
 
 struct Program {
   Mode mode = Mode::Hand;

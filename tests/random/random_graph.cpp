@@ -17,7 +17,7 @@ class GraphMaker {
   explicit GraphMaker(Draft& draft)
       : draft_(draft),
         dice_(draft.dice),
-        automatic_(draft.program().mode == Mode::Automatic),
+        automatic_(draft.program().mode != Mode::Hand),
         symbolic_(dice_.percent(automatic_ ? 60 : 30)),
         mixed_types_(dice_.percent(50)),
         non_finite_(dice_.percent(30)),
@@ -36,7 +36,9 @@ class GraphMaker {
     for (int64_t left = dice_.between(3, 12); left > 0; --left) {
       const std::vector<int> ids = draft_.tensorIds();
       const int x = dice_.percent(80) ? ids.back() : dice_.pick(ids);
-      if (dice_.percent(movement_)) {
+      if (draft_.program().mode == Mode::Irregular && dice_.percent(35)) {
+        addIrregular(draft_, x, std::bind_front(&GraphMaker::addInput, this));
+      } else if (dice_.percent(movement_)) {
         addMovement(x);
       } else if (dice_.percent(20)) {
         addReduction(x);

@@ -42,6 +42,15 @@ TEST(RandomPrograms, AutomaticSchedulesMatchTheReference) {
     EXPECT_TRUE(tally.features.contains(feature)) << feature;
 }
 
+TEST(RandomPrograms, IrregularProgramsMatchTheReference) {
+  const Tally tally = run({.mode = Mode::Irregular, .legal_programs = 300, .jobs = kJobs});
+  EXPECT_TRUE(tally.failures.empty()) << toString(tally);
+  EXPECT_EQ(tally.legal, 300);
+  for (const char* feature :
+       {"a scan", "a sort", "a scatter", "windows in registers", "a chain of products"})
+    EXPECT_TRUE(tally.features.contains(feature)) << feature;
+}
+
 TEST(RandomPrograms, ASeedGivesOneProgram) {
   EXPECT_EQ(toTest(generate(Mode::Hand, 7), {}), toTest(generate(Mode::Hand, 7), {}));
 }
