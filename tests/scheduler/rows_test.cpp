@@ -144,6 +144,17 @@ TEST_F(Rows, ASumAlongAnAxisOfStrideZeroIsNoWindow) {
   testValidate(fusion, FusionExecutorCache(fusion).run(inputs), inputs);
 }
 
+TEST_F(Rows, AScanAlongAnOuterAxisMayBeEmpty) {
+  TensorView* x = makeContigConcreteTensor({2, 2, 0});
+  fusion.addInput(x);
+  TensorView* totals = remainder(cumsum(x, 2), 2);
+  TensorView* shifted = add(totals, unsqueeze(sum(totals, {2}), 2));
+  fusion.addOutput(totals, {1, 32, 288});
+  fusion.addOutput(shifted);
+  const Arguments inputs{Tensor::empty({4}).asStrided({2, 2, 0}, {2, 1, 1}, 0)};
+  testValidate(fusion, FusionExecutorCache(fusion).run(inputs), inputs);
+}
+
 TEST_F(Rows, ASumOverAnOuterAxisMayHaveNoColumns) {
   TensorView* x = makeConcreteTensor({12, -1, 0});
   fusion.addInput(x);

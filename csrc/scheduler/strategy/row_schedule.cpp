@@ -217,6 +217,7 @@ int64_t largestClusterFor(const StageProperties& properties) {
 
 Candidate candidateFor(const StageProperties& properties, const RowSchedule& given) {
   RowSchedule schedule = given;
+  schedule.unroll = std::max<int64_t>(schedule.unroll, 1);  // a row may be empty
   schedule.scans = properties.stage.has(Operation::Kind::Scan);
   schedule.prefetches = schedule.scans && schedule.storage == RowStorage::None &&
                         stepsOfThread(properties, schedule) > 2 * schedule.unroll &&
