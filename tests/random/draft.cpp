@@ -23,6 +23,8 @@ std::optional<int> Draft::tryStep(Step step) {
       // An empty tensor's strides still span its other axes, and reducing can leave just those.
       Shape sizes = shapeOf(step.id);
       std::erase(sizes, 0);
+      FW_CHECK(std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }),
+               "a window is longer than its symbolic axis");
       FW_CHECK(countOf(sizes) <= max_elements, "too many elements");
       AccuracyModel(builder_).of(tensor(step.id));
     }
