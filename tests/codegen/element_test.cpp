@@ -103,7 +103,9 @@ class OpcodeKernel {
         const Number right = castNumber(wanted(i, opcodes_[i], at), results[i].dtype());
         // Which zero is the larger is open.
         const bool is_extreme = opcodes_[i] == Opcode::Maximum || opcodes_[i] == Opcode::Minimum;
-        if (isClose(got, right, closeness.relative, closeness.absolute) ||
+        // As in eager's GELU, it comes from 1 + erf, so its tail has the error of a larger number.
+        const double of_tail = opcodes_[i] == Opcode::NormalCdf ? closeness.relative / 16 : 0;
+        if (isClose(got, right, closeness.relative, closeness.absolute + of_tail) ||
             (is_extreme && got == right))
           continue;
         const Tensor& a = arguments_[0].tensor();

@@ -367,10 +367,11 @@ def test_heads_are_read_where_a_projection_left_them(calls, start, is_copied):
     def fn(x):
         packed = x.sin()[..., start : start + 96].unflatten(-1, (3, 4, 8))
         q, k, v = (each.transpose(1, 2).contiguous() for each in packed.unbind(2))
-        return attend(q, k, v).view(-1)
+        return attend(q, k, v)
 
     check_gradients(fn, (normal(2, 16, 104, grad=True),), fallback="aten", tolerance=1e-4)
     assert fake_of(calls[0]["key"]).is_contiguous() == is_copied
+    check(fn, (normal(2, 16, 104),), fallback="aten", tolerance=1e-4)  # and the result's strides
 
 
 def test_a_copy_of_heads_that_are_then_overwritten_stays():

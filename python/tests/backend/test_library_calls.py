@@ -120,7 +120,9 @@ def test_results_and_arguments_are_freed():
     for _ in range(2):
         args = normal(2, 3, 6, 6, grad=True), normal(4, 3, 3, 3, grad=True)
         results = ours(*args)
-        gradients = torch.autograd.grad(results[0].sum(), args)
+        # A GPU's own thread of autograd lets go of its task some time after the call returns.
+        with torch.autograd.set_multithreading_enabled(False):
+            gradients = torch.autograd.grad(results[0].sum(), args)
     memories = [StorageWeakRef(x.untyped_storage()) for x in (*args, *results, *gradients)]
     del args, results, gradients
     assert all(each.expired() for each in memories)
