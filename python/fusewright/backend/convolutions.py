@@ -37,10 +37,8 @@ def convolution(
     return y if bias is None else y + bias.view(y.shape[1], *[1] * (y.dim() - 2))
 
 
-def _depthwise_gradient(
-    grad: torch.Tensor, weight: torch.Tensor, *settings: Any
-) -> torch.Tensor | None:
-    """That of the input is a depthwise convolution too, which is generated."""
+def _depthwise_gradient(grad: torch.Tensor, weight: torch.Tensor, *settings: Any) -> Any:
+    """That of the input, as a depthwise convolution that is generated, or None."""
     stride, padding, dilation, is_transposed, _, groups = settings
     channels, depth, *size = weight.shape
     numbers = (*weight.shape, *stride, *padding, *dilation, groups)

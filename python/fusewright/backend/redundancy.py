@@ -72,7 +72,8 @@ def share_casts_with_transposes(graph: fx.Graph) -> None:
 
     def is_private_cast(node: fx.Node) -> bool:
         is_cast = node.target is aten._to_copy.default and node.kwargs.keys() == {"dtype"}
-        return is_cast and not (storages_of(node) | storages_of(node.args[0])) & seen_outside
+        both = (node, *node.all_input_nodes)
+        return is_cast and not any(storages_of(each) & seen_outside for each in both)
 
     def kind_of(cast: fx.Node) -> tuple[Any, ...]:
         return cast.kwargs["dtype"], cast.meta.get("recompute"), cast.meta.get("partitioner_tag")
