@@ -17,6 +17,12 @@ std::string numbered(const char* before, int64_t count, const char* after) {
   return text;
 }
 
+std::string inFirstThread(const kir::Kernel& kernel, kir::RoleSet role) {
+  if (role == kir::kMainRole) return "if (isFirstThread()) ";
+  return str("if (threadIdx.x == ", kernel.roles[std::countr_zero(role)].first_warp * kWarpSize,
+             ") ");
+}
+
 }  // namespace
 
 std::string TilePrinter::registersAt(const kir::Access& total, int64_t offset) {
@@ -160,11 +166,8 @@ void TilePrinter::print(const kir::BulkCopy& copy) {
       join(copy.at, ", ", [&](const Expr& each) { return indices_.print(each).text; });
   const std::string signal = addressOf(copy.signal.value_or(kir::Access{}));
   // The role of a bulk copy is that of its target.
-  const size_t role = std::countr_zero(kernel_.buffers[copy.target.buffer].roles);
-  const std::string is_first =
-      role == 0 ? "isFirstThread()"
-                : str("threadIdx.x == ", kernel_.roles[role].first_warp * kWarpSize);
-  writer_.line(str("if (", is_first, ") copyBox(", target, ", ",
+  const kir::RoleSet role = kernel_.buffers[copy.target.buffer].roles;
+  writer_.line(str(inFirstThread(kernel_, role), "copyBox(", target, ", ",
                    map.box_width * map.box_height * sizeOf(kernel_.buffers[copy.source].dtype),
                    ", map", copy.map, ", ", at, ", ", signal, ");"));
 }
@@ -180,7 +183,8 @@ void TilePrinter::print(const kir::Mbarrier& mbarrier) {
   if (mbarrier.arrivals > 0)
     return writer_.line(str("setUpMbarriers(", at, ", ", count, ", ", mbarrier.arrivals, ");"));
   const std::string parity = indices_.print(mbarrier.parity).text;
-  writer_.line(str("awaitPhase(", at, ", ", parity, ");"));
+  writer_.line(str(mbarrier.by_issuer ? inFirstThread(kernel_, mbarrier.roles) : "", "awaitPhase(",
+                   at, ", ", parity, ");"));
 }
 
 }  // namespace fusewright::codegen

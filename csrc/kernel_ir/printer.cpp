@@ -144,7 +144,8 @@ std::string toString(const Stmt& stmt, const Kernel& kernel) {
     return mbarrier->arrivals > 0
                ? str("set up ", kernel.buffers[mbarrier->at.buffer].name, " for ",
                      mbarrier->arrivals, " arrivals")
-               : str("await phase ", mbarrier->parity, " of ", print(mbarrier->at, kernel));
+               : str("await phase ", mbarrier->parity, " of ", print(mbarrier->at, kernel),
+                     mbarrier->by_issuer ? " in the first thread" : "");
   }
   if (const auto* wait = stmt.as<AwaitCopies>())
     return str("await all but ", wait->in_flight, " groups of copies");

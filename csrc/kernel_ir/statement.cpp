@@ -1,6 +1,7 @@
 #include "kernel_ir/statement.h"
 #include <algorithm>
 
+#include "base/error.h"
 #include "kernel_ir/traversal.h"
 #include "symbolic/slacks.h"
 
@@ -215,18 +216,21 @@ void substitute(Body& body, const Substitution& replacements) {
   };
   forEachBody(body, [&](Body& list) {
     for (Stmt& stmt : list) {
-      if (auto* branch = stmt.as<If>())
+      if (auto* branch = stmt.as<If>()) {
         branch->guard = fusewright::substitute(branch->guard, replacements);
-      if (auto* assignment = stmt.as<Assign>()) *assignment = rewriteExprs(*assignment, replaced);
-      if (auto* shuffle = stmt.as<Shuffle>()) {
+      } else if (auto* assignment = stmt.as<Assign>()) {
+        *assignment = rewriteExprs(*assignment, replaced);
+      } else if (auto* shuffle = stmt.as<Shuffle>()) {
         for (Access* access : {&shuffle->source, &shuffle->target})
           access->index = replaced(access->index);
         if (shuffle->lane) shuffle->lane = replaced(*shuffle->lane);
-      }
-      if (auto* copy = stmt.as<BulkCopy>()) {
+      } else if (auto* copy = stmt.as<BulkCopy>()) {
         for (Expr& each : copy->at) each = replaced(each);
         copy->target.index = replaced(copy->target.index);
         if (copy->signal) copy->signal->index = replaced(copy->signal->index);
+      } else {
+        for (const Expr& each : exprsOf(stmt))
+          FW_ASSERT(replaced(each) == each, "a substitution cannot reach ", each);
       }
     }
   });

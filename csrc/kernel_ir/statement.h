@@ -168,6 +168,10 @@ struct BulkCopy {
 // With `arrives`, each thread arrives, or with `by_warp` one for each warp. Otherwise all wait for
 // the phase of this `parity` to end, and then follow its copies and all that its warps did before
 // they arrived.
+//
+// A parity names a phase only until the next one ends, and a wait that comes later never does. So
+// each thread that waits must do so before the next phase's arrivals. Bulk copies speak only for
+// the thread that issues them, which therefore waits for their slot alone: `by_issuer`.
 struct Mbarrier {
   Access at;
   int64_t arrivals = 0;
@@ -175,6 +179,7 @@ struct Mbarrier {
   bool invalidates = false;
   bool arrives = false;
   bool by_warp = false;
+  bool by_issuer = false;
   bool has_proxy_fence = false;  // ahead of an arrival; see pass/proxy_fences.h
   RoleSet roles = kMainRole;
 
@@ -273,7 +278,7 @@ void forEachBody(Body& body, const std::function<void(Body&)>& visit);
 // Whether the statement, or one within it, has an effect that `matches`.
 bool hasEffect(const Stmt& stmt, const std::function<bool(const Effect&)>& matches);
 
-// In every guard, assignment, shuffle and bulk copy.
+// In every guard, assignment, shuffle and bulk copy. No other statement may use the symbols.
 void substitute(Body& body, const Substitution& replacements);
 
 // Those of every assignment, shuffle and product, and the target of every bulk copy.

@@ -28,7 +28,8 @@ struct Event {
 //   this phase                           ordered within a thread
 //
 // Roles run side by side within a block, so each has a vector clock: for every role, the phase
-// before which it follows all that that role did.
+// before which it follows all that that role did. The thread that issues a role's bulk copies waits
+// and arrives alone, so it has a clock of its own, after those of the roles.
 class Clock {
  public:
   void passGridBarrier() { grid_start_ = passSharedBarrier(); }
@@ -48,14 +49,21 @@ class Clock {
   void startRoles(uint32_t first_thread, const std::vector<uint8_t>& role_of) {
     first_thread_ = first_thread;
     role_of_ = role_of;
-    known_.assign(role_of.back() + 1, Vector(role_of.back() + 1, phase_));
+    const size_t clocks = 2 * (size_t{role_of.back()} + 1);
+    known_.assign(clocks, Vector(clocks, phase_));
   }
-  void switchRole(size_t role) { role_ = role; }
-  // Adds what the running role follows, and if all its threads take part, what it has done.
-  void release(Vector& into, bool by_all_threads) {
+  // To all its threads, or to the one that issues its bulk copies.
+  void switchRole(size_t role, bool to_issuer = false) {
+    role_ = role;
+    if (known_.empty() || !to_issuer) return;
+    role_ += known_.size() / 2;
+    merge(known_[role_], known_[role]);
+  }
+  // Adds what the running role has done, and what it follows.
+  void release(Vector& into) {
     if (known_.empty()) return;
     merge(into, known_[role_]);
-    if (by_all_threads) into[role_] = ++phase_;
+    into[role_] = ++phase_;
   }
   void acquire(const Vector& from) {
     if (!known_.empty()) merge(known_[role_], from);
@@ -74,6 +82,16 @@ class Clock {
   void completeBarrier() { own_threads_ = 0; }
 
   Event now(SiteId site, uint32_t thread) const { return {site, thread, phase_}; }
+
+  // A step that all threads of a role, or of a block without roles, took.
+  struct Moment {
+    size_t role = 0;
+    uint32_t phase = 0;
+  };
+  Moment now() const { return {role_, phase_}; }
+  bool precedes(const Moment& past) const {
+    return past.phase < (known_.empty() ? phase_ : known_[role_][past.role]);
+  }
 
   // Whether `past` happens before what `thread` of the running block does now.
   bool precedes(const Event& past, uint32_t thread) const {

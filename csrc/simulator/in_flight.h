@@ -7,6 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "simulator/happens_before.h"
+
 namespace fusewright::sim {
 
 struct InFlight {
@@ -33,7 +35,8 @@ struct InFlight {
     int64_t arrived = 0;
     int64_t phase = 0;  // the oldest that no thread has waited for
     Granules writes;
-    std::vector<uint32_t> released;  // the vector clock of the arrivals so far
+    Clock::Vector released;  // that of the arrivals so far
+    Clock::Moment last_wait;
   };
 
   Queue copies;

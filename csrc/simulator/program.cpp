@@ -347,8 +347,8 @@ class Compiler {
     compileBuilt(asScalars(kernel_, copy, static_cast<int64_t>(role_->threads)));
     const kir::Access signal = copy.signal.value_or(kir::Access{});
     load(signal, 0, mask_);
-    emit(MbarrierStep{stmt_, MbarrierStep::Action::ArriveWithCopy, byteOf(signal),
-                      constant(1).slot});
+    emit(MbarrierStep{stmt_, MbarrierStep::Action::Arrive, byteOf(signal), constant(1).slot,
+                      /*by_issuer=*/true});
   }
 
   // Reports name the statement that it stands for.
@@ -371,7 +371,7 @@ class Compiler {
     if (mbarrier.waits()) {
       load(mbarrier.at, 0, mask_);
       return emit(MbarrierStep{stmt_, MbarrierStep::Action::Wait, byteOf(mbarrier.at),
-                               compileIndex(mbarrier.parity).slot});
+                               compileIndex(mbarrier.parity).slot, mbarrier.by_issuer});
     }
     Guard is_first;
     for (const ParallelType type : kThreadTypes)

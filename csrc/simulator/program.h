@@ -81,11 +81,12 @@ struct Barrier {
 
 // On the mbarrier at byte `at` of the arena.
 struct MbarrierStep {
-  enum class Action : uint8_t { SetUp, Arrive, ArriveWithCopy, Wait, Invalidate };
+  enum class Action : uint8_t { SetUp, Arrive, Wait, Invalidate };
   const kir::Stmt* stmt;
   Action action;
   Slot at;
   Slot number;  // the arrivals to expect or to make, or the parity to wait for
+  bool by_issuer = false;
 };
 
 // All threads of the block make one.

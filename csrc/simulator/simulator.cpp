@@ -53,7 +53,7 @@ class Block {
   // Runs a role until it must wait for another. False if it got no further.
   bool advance() {
     if (waitsForAllRoles()) return false;
-    launch_.clock.switchRole(&role_ - launch_.program.roles.data());
+    switchClock(/*to_issuer=*/false);
     const uint64_t before = steps_taken_;
     waiting_at_ = nullptr;
     runUntil(role_.end);
@@ -73,6 +73,10 @@ class Block {
   }
 
  private:
+  void switchClock(bool to_issuer) {
+    launch_.clock.switchRole(&role_ - launch_.program.roles.data(), to_issuer);
+  }
+
   Cell* cells(Slot slot) { return &cells_[slot.offset]; }
   Row row(Slot slot) const { return {&cells_[slot.offset], slot.stride}; }
 
@@ -156,8 +160,10 @@ class Block {
     Memory& memory = buffer.memory == MemoryType::Global   ? launch_.global[number]
                      : buffer.memory == MemoryType::Shared ? *owner.arena_
                                                            : on_chip_[number];
+    switchClock(/*to_issuer=*/step.wait == Transfer::Wait::Mbarrier);
     access(launch_, memory, step, first_thread_, row(step.index), mask, *cells(step.signal),
            addresses_);
+    switchClock(/*to_issuer=*/false);
     if (site.combines) {
       const RowFunction fold = opcodeFunction(*site.combines, computeType(buffer.dtype));
       for (size_t thread = 0; thread < threads_; ++thread) {
@@ -269,7 +275,11 @@ class Block {
   void run(ProxyFence /*step*/) { arena_->in_flight.passProxyFence(); }
 
   void run(const MbarrierStep& step) {
-    if (tryOnMbarrier(launch_, *arena_, step, *cells(step.at), *cells(step.number))) return;
+    switchClock(step.by_issuer);
+    const bool is_done =
+        tryOnMbarrier(launch_, *arena_, step, *cells(step.at), *cells(step.number));
+    switchClock(/*to_issuer=*/false);
+    if (is_done) return;
     waiting_at_ = step.stmt;
     --next_step_;
     --steps_taken_;

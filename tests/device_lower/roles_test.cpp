@@ -143,7 +143,7 @@ TEST_F(Roles, TheSimulatorNamesWhatIsMissing) {
   const auto hasten = [](kir::Body& body, size_t i) { std::swap(body[i - 1], body[i]); };
   EXPECT_THAT(edited(1, true, drop), mentions({"a deadlock", "of role 1", "T2_empty"}));
   EXPECT_THAT(edited(2, false, flip), HasSubstr("a deadlock"));
-  EXPECT_THAT(edited(1, false, flip), HasSubstr("with no arrival and wait between them"));
+  EXPECT_THAT(edited(1, false, flip), HasSubstr("would miss it"));
   EXPECT_THAT(edited(1, true, hasten), HasSubstr("with no arrival and wait between them"));
   EXPECT_THAT(edited(2, true, hasten), HasSubstr("with no arrival and wait between them"));
 }
@@ -236,6 +236,36 @@ TEST_F(RolesOnHopper, EachWaitOfTheExampleIsNeeded) {
                Tensor::random({kN, kK}, DataType::BFloat16, 1)};
   run();
   expectEachSynchronizationIsNeeded(16);
+}
+
+TEST_F(RolesOnHopper, OnlyTheThreadThatIssuesCopiesWaitsForTheirSlot) {
+  defineProduct(kWithCopyRole);
+  run();
+  EXPECT_THAT(emitCuda(kernel).text, HasSubstr("if (threadIdx.x == 128) awaitPhase("));
+  const auto letAllWait = [](kir::Body& body) {
+    for (kir::Stmt& stmt : body) {
+      if (auto* mbarrier = stmt.as<kir::Mbarrier>()) mbarrier->by_issuer = false;
+    }
+  };
+  EXPECT_THAT(reportAfter(letAllWait), HasSubstr("would miss it and wait forever"));
+}
+
+TEST_F(RolesOnHopper, SlotsThatAreFilledEarlyAreNotAwaited) {
+  defineProduct(kWithCopyRole);
+  const LowerOptions settled{.settled_inputs = std::vector<size_t>{1}};
+  run(settled);
+  // In a channel of its own, nothing holds the reader back until the writer enters its loop.
+  tiled.b->setRole(2);
+  run(settled);
+  const auto awaitFirstTurns = [](kir::Body& body) {
+    for (kir::Stmt& stmt : body) {
+      auto* branch = stmt.as<kir::If>();
+      if (branch == nullptr || branch->body.size() != 1) continue;
+      const auto* mbarrier = branch->body[0].as<kir::Mbarrier>();
+      if (mbarrier != nullptr && mbarrier->by_issuer) branch->guard.clear();
+    }
+  };
+  EXPECT_THAT(reportAfter(awaitFirstTurns), HasSubstr("would miss it and wait forever"));
 }
 
 TEST_F(RolesOnHopper, ThreadsThatFillAnOperandMakeAProxyFence) {

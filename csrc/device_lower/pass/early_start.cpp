@@ -76,8 +76,15 @@ class LoadHoister {
   int64_t room_ = machineOf(kernel_.target).budgets.early_in_thread;
 };
 
+void skipFirstTurns(kir::Stmt& stmt, const kir::For& loop, const Expr& slots) {
+  kir::Stmt later = kir::guarded({atMost(slots, loop.index)}, stmt);
+  later.position = later.end_position = stmt.position;
+  stmt = std::move(later);
+}
+
 // Takes the copies of settled inputs into each slot's first turn out of `stmt`, if that is a role's
-// pipeline, and gives the loops that make them.
+// pipeline, and gives the loops that make them. The waits for those turns go too: the slots start
+// empty, and the reader may give one back before the loop has begun.
 kir::Body takeFirstTurns(const kir::Kernel& kernel, kir::Stmt& stmt) {
   auto* loop = stmt.as<kir::For>();
   if (loop == nullptr || loop->isTrivial() || kir::anyStmt(stmt, kir::is<kir::Sync>)) return {};
@@ -95,9 +102,11 @@ kir::Body takeFirstTurns(const kir::Kernel& kernel, kir::Stmt& stmt) {
     kir::For first{loop->index, minOf(loop->extent, slots), ParallelType::Serial, {copies}};
     kir::substitute(first.body, {{*copy->turn, loop->index}});
     ahead.push_back({std::move(first), stmt.position, stmt.position});
-    kir::Stmt later = kir::guarded({atMost(slots, loop->index)}, copies);
-    later.position = later.end_position = copies.position;
-    copies = std::move(later);
+    for (kir::Stmt& each : loop->body) {
+      const auto* wait = each.as<kir::Mbarrier>();
+      if (wait != nullptr && wait->parity.contains(*copy->turn)) skipFirstTurns(each, *loop, slots);
+    }
+    skipFirstTurns(copies, *loop, slots);
   }
   return ahead;
 }

@@ -208,8 +208,10 @@ class HandoffWriter {
       takeTurn(filled, edits.before[writer.first]);
       takeTurn(used, edits.before[reader.first]);
       // A fresh mbarrier reports the phase before its first as over, so the slots start empty.
-      edits.before[writer.first].push_back({kir::Mbarrier{
-          .at = {empty, filled.slot()}, .parity = 1 - filled.parity(), .roles = writer.role}});
+      edits.before[writer.first].push_back({kir::Mbarrier{.at = {empty, filled.slot()},
+                                                          .parity = 1 - filled.parity(),
+                                                          .by_issuer = bulk_copies > 0,
+                                                          .roles = writer.role}});
     }
     address(body, channel, cursors, full);
     if (loop != nullptr && loops_around_ == 1) noteTurn(body, full, filled.count);
