@@ -141,7 +141,8 @@ class ExportedFusion:
             return torch._functorch.aot_autograd.make_boxed_func(traced)
 
         with torch.no_grad(), meta_tensors_as_gpu(), tracing(TracingContext(mode)):
-            compile_with_autograd(module, fakes, device, record, Options(), caches=False)
+            only_traced = Options(fallback="error")
+            compile_with_autograd(module, fakes, device, record, only_traced, caches=False)
         for guard in guards[known:]:
             self._check_within_ranges(guard.expr)
         return scripts[0]

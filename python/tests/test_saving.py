@@ -45,6 +45,13 @@ def assert_near(got, want, tolerance=1e-4):
     torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance)
 
 
+def test_an_update_of_an_expanded_view_is_refused(path):
+    program = export(Function(lambda x: (x * 2).expand(2, 4).fill_(1) + x), (normal(4),))
+    with pytest.raises(RuntimeError, match="whose elements may share memory"):
+        fw.save(program, path)
+    assert not path.exists()
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 3e-2)])
 def test_a_block_runs_at_batch_sizes_that_it_has_not_seen(path, dtype, tolerance):
     block = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 320), nn.GELU(), nn.Linear(320, 64))

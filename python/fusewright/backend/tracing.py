@@ -1,6 +1,7 @@
 """From Dynamo's graph to functional ATen graphs, through AOTAutograd."""
 
 import functools
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,11 +21,13 @@ from .chunks import Chunking, chunk_large_products
 from .decompositions import decompositions
 from .draws import make_draws_pure
 from .fakes import tensors_in
+from .fallback import FallbackError
 from .options import Options
 from .padding import pad_matrix_products
 from .partition import partition
 from .parts import FactFinder, PartCompiler
 from .redundancy import remove_redundant_copies, share_casts_with_transposes
+from .repeated_elements import RepeatedElementsError, refusing_repeated_elements
 from .warm_start import CachedTrace, Part
 from .written_out import write_out_flex_attention
 
@@ -112,5 +115,11 @@ def _trace(
     )
     simplify_attention(gm, may_chain=options.matmul != "aten")
     write_out_flex_attention(gm, may_chain=options.matmul != "aten")
-    with tracing_repaired():
-        return backend(gm, example_inputs)
+    try:
+        with tracing_repaired(), refusing_repeated_elements():
+            return backend(gm, example_inputs)
+    except RepeatedElementsError as error:
+        if options.fallback == "error":
+            raise FallbackError(str(error)) from None
+        warnings.warn(f"a whole graph runs through ATen: {error}", stacklevel=1)
+        return gm.forward

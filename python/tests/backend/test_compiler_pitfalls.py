@@ -234,6 +234,41 @@ def test_later_calls_at_other_storage_offsets(dynamic, fn):
     check(fn, *((matrix,) for matrix in normal(4, 3, 3)), dynamic=dynamic, fallback="aten")
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x: x[:1].expand(3, 4).zero_(),
+        lambda x: x.expand(1, 3, 4).fill_(1),
+        lambda x: x.expand(2, 3, 4)[1].mul_(2),
+        lambda x: torch.broadcast_tensors(x[0], x)[0].detach().fill_(2),
+        lambda x: x.view(-1).unfold(0, 4, 2)[1].neg_(),
+        lambda x: x.as_strided((3, 4), (1, 1)).__setitem__(0, 7),
+    ],
+)
+@pytest.mark.parametrize("is_input", [False, True])
+def test_updates_of_views_that_repeat_elements(dynamic, update, is_input):
+    def fn(x):
+        y = x if is_input else x * 2
+        update(y)
+        return y + 1
+
+    x = tensor([[1e30, INF, 2, 3], [-INF, 5, 6, 7], [8, 9, 1e-30, 11]])
+    with pytest.raises(Exception, match="whose elements may share memory"):
+        compiled(fn, dynamic=dynamic)(x)
+    with pytest.warns(UserWarning, match="a whole graph runs through ATen"):
+        check(fn, (x,), dynamic=dynamic, fallback="aten")
+
+
+def test_an_update_beside_an_expanded_view_is_generated(dynamic):
+    def fn(x):
+        row = x[:1] * 2
+        rows = row.expand(3, 4)
+        row[:, 1] = INF
+        return rows.clone().add_(x)
+
+    check(fn, (normal(3, 4),), dynamic=dynamic)
+
+
 def test_chains_of_views_longer_than_the_stack(dynamic):
     def turned(x):
         for _ in range(160):
