@@ -53,6 +53,43 @@ def gemma2(batch=(4, 2048), **changes):
     return _on_random_text(hf.Gemma2ForCausalLM(hf.Gemma2Config(**settings | changes)), batch)
 
 
+def deberta(batch=(16, 512), **changes):
+    """Attention that gathers scores by relative position."""
+    settings = dict.fromkeys(("attention_probs_dropout_prob", "hidden_dropout_prob"), 0.0)
+    settings |= {"num_hidden_layers": 4, "hidden_size": 768, "intermediate_size": 3072}
+    settings |= {"num_attention_heads": 12, "relative_attention": True, "position_buckets": 256}
+    settings |= {"pos_att_type": ["p2c", "c2p"], "share_att_key": True, "vocab_size": 32000}
+    return _on_random_text(hf.DebertaV2ForMaskedLM(hf.DebertaV2Config(**settings | changes)), batch)
+
+
+def bloom(batch=(8, 1024), **changes):
+    """ALiBi added by `baddbmm`, and a GELU with a gradient of its own."""
+    settings = {"n_layer": 4, "hidden_size": 1024, "n_head": 16}
+    settings |= {"vocab_size": 64000, "use_cache": False}
+    return _on_random_text(hf.BloomForCausalLM(hf.BloomConfig(**settings | changes)), batch)
+
+
+def wav2vec2(batch=(16, 160000), **changes):
+    """Strided convolutions over sound, and a grouped one with weight norm for positions."""
+    parts = ("hidden", "activation", "attention", "feat_proj", "final")
+    settings = {f"{part}_dropout": 0.0 for part in parts}
+    settings |= {"num_hidden_layers": 4, "layerdrop": 0.0, "mask_time_prob": 0.0}
+    model = hf.Wav2Vec2ForSequenceClassification(hf.Wav2Vec2Config(**settings | changes))
+    sound = torch.randn(batch, dtype=torch.bfloat16)
+    labels = torch.randint(model.config.num_labels, batch[:1])
+    return model, lambda model: model(sound.to(model.dtype), labels=labels).loss
+
+
+def clip(batch=256, **changes):
+    """A tower for text and one for images, with a contrastive loss."""
+    tower = {"num_hidden_layers": 4} | changes
+    model = hf.CLIPModel(hf.CLIPConfig(text_config=tower, vision_config=tower))
+    text = torch.randint(model.config.text_config.vocab_size, (batch, 77))
+    side = model.config.vision_config.image_size
+    images = torch.randn(batch, 3, side, side, dtype=torch.bfloat16)
+    return model, lambda model: model(text, images.to(model.dtype), return_loss=True).loss
+
+
 def _on_random_images(model, batch):
     # Left open, the first call would set it, and the second would compile again.
     model.config.problem_type = "single_label_classification"
@@ -71,6 +108,22 @@ def convnext(batch=(128, 3, 224, 224), **changes):
     """Depthwise convolutions, and layer norms in both layouts."""
     config = hf.ConvNextConfig(**{"depths": [2] * 4} | changes)
     return _on_random_images(hf.ConvNextForImageClassification(config), batch)
+
+
+def mobilenet(batch=(128, 3, 224, 224), **changes):
+    """Version 2: inverted residual blocks, with batch norms and padding as a step of its own."""
+    config = hf.MobileNetV2Config(**{"classifier_dropout_prob": 0.0} | changes)
+    return _on_random_images(hf.MobileNetV2ForImageClassification(config), batch)
+
+
+def segformer(batch=(16, 3, 512, 512), **changes):
+    """Attention over shortened keys, upsampling, and a loss for each pixel."""
+    settings = {"depths": [1] * 4, "num_labels": 150}
+    settings |= {"drop_path_rate": 0.0, "classifier_dropout_prob": 0.0}
+    model = hf.SegformerForSemanticSegmentation(hf.SegformerConfig(**settings | changes))
+    images = torch.randn(batch, dtype=torch.bfloat16)
+    labels = torch.randint(model.config.num_labels, (batch[0], *batch[2:]))
+    return model, lambda model: model(images.to(model.dtype), labels=labels).loss
 
 
 def _normalized_convolution(inputs, outputs, size, stride=1):
@@ -109,4 +162,6 @@ def resnet18(batch=(128, 3, 224, 224), widths=(64, 128, 256, 512), classes=1000)
     return network, loss_of
 
 
-MODELS = {make.__name__: make for make in (gpt2, bert, llama, t5, gemma2, swin, convnext, resnet18)}
+_TUNED_ON = gpt2, bert, llama, t5, gemma2, swin, convnext, resnet18
+_NOT_TUNED_ON = deberta, bloom, wav2vec2, clip, mobilenet, segformer
+MODELS = {make.__name__: make for make in (*_TUNED_ON, *_NOT_TUNED_ON)}

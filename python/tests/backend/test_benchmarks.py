@@ -24,6 +24,16 @@ TINY_MODELS = {
     | {"depths": [2], "num_heads": [2], "num_labels": 9},
     "convnext": {"batch": (8, 3, 16, 16), "num_stages": 1, "depths": [1], "hidden_sizes": [8]}
     | {"num_labels": 9},
+    "deberta": TINY_TEXT | {"num_hidden_layers": 1, "intermediate_size": 24, "position_buckets": 4},
+    "bloom": {"batch": (2, 8), "vocab_size": 61, "hidden_size": 16, "n_head": 2, "n_layer": 1},
+    "wav2vec2": {"batch": (8, 64), "num_hidden_layers": 1, "num_attention_heads": 2}
+    | {"hidden_size": 16, "intermediate_size": 24, "classifier_proj_size": 8, "num_labels": 9}
+    | {"conv_dim": [8, 8], "conv_stride": [3, 2], "conv_kernel": [5, 3]}
+    | {"num_conv_pos_embeddings": 4, "num_conv_pos_embedding_groups": 2},
+    "clip": {"batch": 4, "num_hidden_layers": 1, "num_attention_heads": 2}
+    | {"hidden_size": 16, "intermediate_size": 24, "image_size": 8, "patch_size": 4},
+    "segformer": {"batch": (4, 3, 16, 16), "num_encoder_blocks": 2, "hidden_sizes": [8, 8]}
+    | {"sr_ratios": [2, 1], "decoder_hidden_size": 8, "num_labels": 9},
     # In a smaller batch, one ReLU that rounds the other way can make either error 40 times larger.
     "resnet18": {"batch": (16, 3, 48, 48), "widths": (4,), "classes": 5},
 }
