@@ -40,6 +40,16 @@ def _format_of_cudnn(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any
     return next(iter(formats), torch.contiguous_format)
 
 
+class WithLayoutsOfCudnn(fx.Interpreter):
+    """Runs a traced graph, whose views rely on layouts that meta kernels do not give."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        result = super().call_function(target, args, kwargs)
+        if target is not aten.convolution.default or not result.is_meta:
+            return result
+        return result.contiguous(memory_format=_format_of_cudnn(args[0], args[1], None))
+
+
 @contextlib.contextmanager
 def _autocast_without_gpu() -> Iterator[None]:
     start = torch.autocast.__init__

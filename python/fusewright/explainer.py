@@ -18,7 +18,7 @@ from fusewright.backend.options import Options, parse_options
 from fusewright.backend.parts import PartFacts
 from fusewright.backend.tracing import compile_with_autograd, devices_of
 from fusewright.backend.translator import Translator
-from fusewright.explain_meta import meta_tensors_as_gpu, use_fused_attention
+from fusewright.explain_meta import WithLayoutsOfCudnn, meta_tensors_as_gpu, use_fused_attention
 from fusewright.explain_report import GraphReport, Report
 from fusewright.explain_steps import steps_of
 from fusewright.explain_undo import changing_nothing
@@ -51,7 +51,7 @@ def explain(
         if not devices:
             return gm.forward
         device = next((each for each in devices if each.type != "cpu"), devices[0])
-        if device.type == "meta":
+        if is_meta := device.type == "meta":
             # It would not know the calls that the next line leaves.
             simplify_attention(gm, may_chain=settings.matmul != "aten")
             use_fused_attention(gm)
@@ -60,7 +60,7 @@ def explain(
             if backward or facts.kind != "backward":
                 parts.append((module, facts.kind, device))
             module.recompile()
-            return make_boxed_func(module)
+            return make_boxed_func(WithLayoutsOfCudnn(module).run if is_meta else module)
 
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=backward):
             return compile_with_autograd(gm, example_inputs, device, record, settings, caches=False)

@@ -14,9 +14,11 @@ from torch._functorch._aot_autograd import graph_compile
 from torch._subclasses import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from .convolutions import multiply_patches
 from .floats import floats_to_tensors
-from .gradients import embedding_bag, scans_as_gradient_of_cumprod, upsample_nearest
+from .gradients import embedding_bag, scans_as_gradient_of_cumprod
 from .recurrent_layers import roll_recurrent_layer
+from .resampling import upsample_linear, upsample_nearest
 
 
 def repair_capture(gm: fx.GraphModule) -> None:
@@ -26,6 +28,7 @@ def repair_capture(gm: fx.GraphModule) -> None:
             _inline_region(node)
             or _unfold_by_strides(node)
             or _open_bags(node)
+            or multiply_patches(node)
             or roll_recurrent_layer(node)
             for node in list(module.graph.nodes)
         ]
@@ -106,5 +109,6 @@ def tracing_repaired() -> Iterator[None]:
         ),
         scans_as_gradient_of_cumprod(),
         mock.patch.object(decompositions, "_upsample_nearest", upsample_nearest),
+        mock.patch.object(decompositions, "_upsample_linear", upsample_linear),
     ):
         yield

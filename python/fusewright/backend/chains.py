@@ -221,8 +221,25 @@ def _scores_of(product: fx.Node, forward: set[fx.Node]) -> set[fx.Node]:
     return closure([product], neighbours)
 
 
+def _split_biased_scores(node: fx.Node) -> None:
+    """Takes a `baddbmm` apart, and still rounds once."""
+    bias, a, b = (fake_of(each) for each in node.args)
+    is_shallow = a.dtype in HALVES and 0 < hint_of(a.shape[-1]) <= LONGEST_DEPTH
+    beta, alpha = (node.kwargs.get(name, 1) for name in ("beta", "alpha"))
+    if not is_shallow or _elements(node) < hint_of(a.numel() + b.numel()):
+        return
+    new = Editor(node)
+    scores = new(aten.mul.Tensor, new(WIDE_PRODUCT, *node.args[1:]), alpha)
+    if beta != 0:  # or not even a NaN in it shows
+        wide = new.cast(node.all_input_nodes[0], torch.float32)
+        scores = new(aten.add.Tensor, scores, new(aten.mul.Tensor, wide, beta))
+    new.replace_with(new.cast(scores, bias.dtype))
+
+
 def recompute_scores(graph: fx.Graph, forward_outputs: int) -> None:
     """For a joint graph, whose first outputs are those of its forward."""
+    for node in graph.find_nodes(op="call_function", target=aten.baddbmm.default):
+        _split_biased_scores(node)
     forward = forward_nodes(graph, forward_outputs)
     for product in [node for node in graph.nodes if node in forward and _gives_scores(node)]:
         if product not in forward:

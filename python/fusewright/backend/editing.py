@@ -45,9 +45,14 @@ class Editor:
         with graph.inserting_before(self._anchor):
             node = graph.call_function(target, args, kwargs)
         node.meta = {key: self._like.meta[key] for key in _INHERITED if key in self._like.meta}
-        with self._fake_mode, enable_python_dispatcher():
-            node.meta["val"] = target(*map_arg(args, fake_of), **map_arg(kwargs, fake_of))
+        node.meta["val"] = self.fake_result(node)
         return node
+
+    def fake_result(self, node: fx.Node) -> Any:
+        """From its operands as they are now."""
+        assert callable(node.target)
+        with self._fake_mode, enable_python_dispatcher():
+            return node.target(*map_arg(node.args, fake_of), **map_arg(node.kwargs, fake_of))
 
     def cast(self, node: fx.Node, dtype: torch.dtype) -> fx.Node:
         return (
@@ -74,8 +79,8 @@ class Editor:
         if not has_one:
             anchor.graph.erase_node(anchor)
 
-    def with_strides_of(self, old: fx.Node, node: fx.Node, copy: bool = False) -> fx.Node:
-        """Readers may rely on the old strides."""
+    def with_strides_of(self, old: Any, node: fx.Node, copy: bool = False) -> fx.Node:
+        """Readers may rely on the strides of `old`, which is a node or its fake."""
         fake = fake_of(old)
         if copy or not all_equal(fake_of(node).stride(), fake.stride()):
             order = dense_order(fake.shape, fake.stride()) or []

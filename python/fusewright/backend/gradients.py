@@ -2,18 +2,15 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import torch
 import torch.nn.functional as F
-from torch._decomp import decompositions
-from torch._prims_common import suggest_memory_format
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CUMPROD_BACKWARD = torch.ops.aten.cumprod_backward.default
-_upsample_by_indices = decompositions._upsample_nearest
 
 
 def _cumprod_backward(
@@ -53,19 +50,3 @@ def embedding_bag(*args: Any, **kwargs: Any) -> torch.Tensor:
     if not (is_plain and is_whole and mode in ("sum", "mean") and shares is None):
         return F.embedding_bag(*args, **kwargs)
     return getattr(F.embedding(index, weight), mode)(1, dtype=weight.dtype)  # type: ignore[no-any-return]
-
-
-def upsample_nearest(
-    x: torch.Tensor, sizes: Sequence[Any], scales: Sequence[Any], exact: bool = False
-) -> torch.Tensor:
-    """By whole factors it repeats, so its gradient is a sum rather than a scatter."""
-    spaced, stretched = list(x.shape[:2]), list(x.shape[:2])
-    for old, new, scale in zip(x.shape[2:], sizes, scales, strict=True):
-        factor = new // old
-        if not isinstance(factor, int) or new != factor * old or scale not in (None, factor):
-            return _upsample_by_indices(x, sizes, scales, exact)  # type: ignore[no-any-return]
-        spaced += [old, 1]
-        stretched += [old, factor]
-    layout = suggest_memory_format(x)
-    repeated = x.view(spaced).expand(stretched).reshape(*x.shape[:2], *sizes)
-    return repeated.clone(memory_format=layout)

@@ -70,10 +70,10 @@ def _splice_outputs(graph: fx.Graph, start: int, end: int, nodes: list[fx.Node])
 
 def partition(joint: fx.GraphModule, inputs: Any, chunking: Chunking, **settings: Any) -> Any:
     graph = joint.graph
-    prepare_for_partition(graph)
+    count = settings["num_fwd_outputs"]
+    prepare_for_partition(graph, count)
     if config.cse:
         merge_duplicates(graph)
-    count = settings["num_fwd_outputs"]
     # The partitioner puts in the forward only what its outputs need.
     ahead = chunk_large_products(graph, count, chunking)
     _splice_outputs(graph, count, count, ahead)

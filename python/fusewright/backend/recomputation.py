@@ -9,7 +9,7 @@ from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
-from .editing import Editor, closure
+from .editing import Editor, closure, forward_nodes
 from .fakes import fake_of, is_empty, is_plain
 from .lowerings import VIEWS, pooling
 from .rows import is_elementwise
@@ -89,14 +89,10 @@ def _split_log_softmax_backward(node: fx.Node) -> None:
     new.replace_with(new.cast(result, fake_of(node).dtype))
 
 
-def _slim_max_pool_backward(node: fx.Node) -> None:
-    """It needs only its input's shape, and fewer than 64 bits of each index."""
-    grad, x, *settings, indices = node.args
-    assert isinstance(x, fx.Node) and isinstance(indices, fx.Node)
-    fake = fake_of(x)
-    if not pooling.is_generated(fake.dtype, *settings):
-        return
-    new = Editor(node)
+def _drop_pooled_input(node: fx.Node) -> None:
+    """The gradient of pooling needs only the shape of the input."""
+    x: Any = node.args[1]
+    fake, new = fake_of(x), Editor(node)
     stand_in = new(
         aten.empty.memory_format,
         new.sizes(x),
@@ -105,45 +101,55 @@ def _slim_max_pool_backward(node: fx.Node) -> None:
         memory_format=suggest_memory_format(fake),
     )
     mark_recomputed(stand_in)
+    node.update_arg(1, stand_in)
+
+
+def _slim_max_pool_backward(node: fx.Node) -> None:
+    """It needs fewer than 64 bits of each index."""
+    _, x, *settings, indices = node.args
+    assert isinstance(indices, fx.Node)
+    fake, new = fake_of(x), Editor(node)
+    if not pooling.is_generated(fake.dtype, *settings):
+        return
+    _drop_pooled_input(node)
     for dtype in (torch.int16, torch.int32):
         if statically_known_true(fake.shape[-2] * fake.shape[-1] <= torch.iinfo(dtype).max):
-            indices = new.cast(Editor(indices.next).cast(indices, dtype), torch.int64)
+            indices = new.cast(Editor(indices.next, like=indices).cast(indices, dtype), torch.int64)
             mark_recomputed(indices)
             break
-    node.args = (grad, stand_in, *settings, indices)
+    node.update_arg(len(node.args) - 1, indices)
 
 
-def _mask_from_batch_norm(node: fx.Node) -> None:
-    """The gradient of relu(batch_norm(x)) reads x anyway, and need not read the result as well."""
-    grad, y, threshold = node.args
-    assert isinstance(y, fx.Node)
-    if y.target is not aten.relu.default or threshold != 0:
-        return
-    normed = y.all_input_nodes[0]
-    if normed.target is not operator.getitem or normed.args[1] != 0:
-        return
-    norm = normed.all_input_nodes[0]
-    if norm.target is not aten._native_batch_norm_legit_functional.default or not norm.args[5]:
-        return
-    wide_type = get_computation_dtype(fake_of(y).dtype)
-    if fake_of(norm)[1].dtype != wide_type or "recompute" in norm.meta:
-        return
+def _recompute_batch_norm(norm: fx.Node, forward: set[fx.Node]) -> None:
+    """Its gradient reads its input anyway, so that of an activation after it reads no more."""
     results = {user.args[1]: user for user in norm.users}
-    if 1 not in results or 2 not in results:
+    if not {0, 1, 2} <= results.keys() or not norm.args[5] or "recompute" in norm.meta:
         return
-    new = Editor(node)
+    normed = results[0]
+    wide_type = get_computation_dtype(fake_of(normed).dtype)
+    later = (each for each in normed.users if each not in forward and each > max(results.values()))
+    readers = dict.fromkeys(filter(is_elementwise, later), normed)
+    # A ReLU's gradient looks at its result, which is positive where its input is.
+    for relu in (each for each in normed.users if each.target is aten.relu.default):
+        for each in relu.users:
+            if each.target is aten.threshold_backward.default and each.args[1:] == (relu, 0):
+                readers[each] = relu
+    if not readers or fake_of(norm)[1].dtype != wide_type or not is_plain(fake_of(normed)):
+        return
+    new = Editor(min(readers))
     x, weight, bias = norm.args[:3]
     value = new.cast(x, wide_type)  # type: ignore[arg-type]
     made = [] if value is x else [value]
     steps = ((aten.sub, results[1]), (aten.mul, results[2]), (aten.mul, weight), (aten.add, bias))
     for function, vector in steps:
         if vector is not None:
-            per_channel = new(aten.view.default, vector, [-1] + [1] * (fake_of(y).dim() - 2))
+            per_channel = new(aten.view.default, vector, [-1] + [1] * (fake_of(normed).dim() - 2))
             value = new(function.Tensor, value, per_channel)
             made += [per_channel, value]
-    value = new.cast(value, fake_of(y).dtype)
+    value = new.cast(value, fake_of(normed).dtype)
     mark_recomputed(value, *made)
-    node.args = (grad, value, threshold)
+    for reader, operand in readers.items():
+        reader.replace_input_with(operand, value)
 
 
 def _split_group_norm(node: fx.Node) -> None:
@@ -195,16 +201,19 @@ def _as_permute(node: fx.Node) -> None:
 _REWRITES = {
     aten._log_softmax.default: _split_log_softmax,
     aten._log_softmax_backward_data.default: _split_log_softmax_backward,
+    aten.avg_pool2d_backward.default: _drop_pooled_input,
     aten.max_pool2d_with_indices_backward.default: _slim_max_pool_backward,
-    aten.threshold_backward.default: _mask_from_batch_norm,
     aten.transpose.int: _as_permute,
 }
 
 
-def prepare_for_partition(graph: fx.Graph) -> None:
+def prepare_for_partition(graph: fx.Graph, forward_outputs: int) -> None:
+    forward = forward_nodes(graph, forward_outputs)
     for node in list(graph.nodes):
         fake = fake_of(node)
         if node.target is aten.native_group_norm.default:
             _split_group_norm(node)
+        elif node.target is aten._native_batch_norm_legit_functional.default:
+            _recompute_batch_norm(node, forward)
         elif node.target in _REWRITES and is_plain(fake) and fake.dim() > 0 and not is_empty(fake):
             _REWRITES[node.target](node)

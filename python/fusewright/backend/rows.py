@@ -68,7 +68,8 @@ def is_elementwise(node: fx.Node) -> bool:
         "layout",
         "device",
     }
-    return is_cast or (
+    is_untagged = is_cast or node.target is aten.hardtanh_backward.default
+    return is_untagged or (
         torch.Tag.pointwise in tags
         and torch.Tag.nondeterministic_seeded not in tags
         and not node.target._schema.is_mutable  # type: ignore[union-attr]

@@ -17,6 +17,7 @@ from .assignments import join_assignments
 from .attention import share_attention_masks, simplify_attention
 from .capture import repair_capture, tracing_repaired
 from .chains import recompute_scores
+from .channels_last import use_channels_last
 from .chunks import Chunking, chunk_large_products
 from .decompositions import decompositions
 from .draws import make_draws_pure
@@ -83,6 +84,7 @@ def _trace(
         make_draws_pure(joint.graph, device, is_joint=True)
         remove_redundant_copies(joint.graph, is_joint=True)
         share_casts_with_transposes(joint.graph)
+        use_channels_last(joint.graph, device, is_joint=True)
         if options.matmul != "aten":
             recompute_scores(joint.graph, settings["num_fwd_outputs"])
         return partition(joint, inputs, chunking, **settings)
@@ -92,6 +94,7 @@ def _trace(
         if kind == "inference":
             remove_redundant_copies(module.graph, is_joint=False)
             share_casts_with_transposes(module.graph)
+            use_channels_last(module.graph, device, is_joint=False)
             share_attention_masks(module.graph)
             chunk_large_products(module.graph, None, chunking)
         context = TracingContext.try_get()

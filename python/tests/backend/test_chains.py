@@ -291,6 +291,16 @@ def along_the_queries(q, k, v):
     return scores(q, k).softmax(-2) @ v
 
 
+def with_a_bias_in_the_product(q, k, v):
+    bias = v.detach()[0, :, None, :, 0] * 4
+    return weigh(torch.baddbmm(bias, q[0], k[0].mT, beta=0.5, alpha=0.2)[None], v)
+
+
+def test_scores_from_baddbmm_are_not_stored():
+    args = operands(192, 192, 32, grad=True)
+    assert all(count_chains(with_a_bias_in_the_product, args))
+
+
 def with_itself(q, k, v):
     return plain(q, q, q) + k * v
 
@@ -305,6 +315,7 @@ def with_itself(q, k, v):
         one_matrix,
         along_the_queries,
         with_itself,
+        with_a_bias_in_the_product,
     ],
 )
 @pytest.mark.parametrize("grad", [False, True])

@@ -3,7 +3,16 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import DEVICE, INF, check, check_gradients, fallbacks, normal
+from backend_support import (
+    DEVICE,
+    INF,
+    assert_matches,
+    check,
+    check_gradients,
+    compiled,
+    fallbacks,
+    normal,
+)
 
 import fusewright as fw
 
@@ -104,7 +113,8 @@ def test_the_bias_and_the_layout_of_a_convolution_are_generated(kind, layout):
         check_gradients(fn, args, fallback="aten")
     on_meta = [each.detach().to("meta").requires_grad_() for each in args]
     forward, backward = fw.explain(fn, *on_meta, backward=True).graphs
-    assert len(forward.kernels) == 2 and "reduction" in backward.explanation
+    transposes_weight = layout == torch.contiguous_format
+    assert len(forward.kernels) == 2 + transposes_weight and "reduction" in backward.explanation
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -136,6 +146,52 @@ def test_resampling(mode, factor, layout):
     x = image(layout, 2, 16, 6, 4)  # with fewer channels, PyTorch traces another layout
     check(fn, (x,))
     check_gradients(fn, (x.requires_grad_(),))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("aligns", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"scale_factor": 4},
+        {"scale_factor": (1.7, 0.6)},
+        {"size": (6, 5)},
+        {"size": (1, 31)},
+        {"size": (2, 5)},
+    ],
+)
+def test_gradients_of_linear_resampling(settings, aligns, layout):
+    def fn(x):
+        return F.interpolate(x, mode="bilinear", align_corners=aligns, **settings)
+
+    check_gradients(fn, (image(layout, 2, 3, 6, 5).requires_grad_(),))
+
+
+def adds_atomically(fn, x):
+    kernels = fw.explain(fn, x, backward=True).kernels
+    return any("atomicAdd" in kernel.source or "red.global" in kernel.source for kernel in kernels)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["linear", "trilinear"])
+def test_the_gradient_of_linear_resampling_is_no_scatter(mode, dynamic):
+    def fn(x):
+        return F.interpolate(x, scale_factor=2.5, mode=mode)
+
+    calls = [(normal(2, 3, *[n] * (1 if mode == "linear" else 3), grad=True),) for n in (4, 5, 1)]
+    check_gradients(fn, *calls, dynamic=dynamic)
+    assert not adds_atomically(fn, *calls[0])
+    assert adds_atomically(lambda x: F.interpolate(x, scale_factor=2.5), *calls[0])
+
+
+def test_an_infinite_gradient_of_resampling_stays_near():
+    def fn(x):
+        return F.interpolate(x, scale_factor=3.3, mode="linear")
+
+    x, seed = normal(1, 1, 9, grad=True), normal(1, 1, 29)
+    seed[..., 12] = INF
+    got, want = (torch.autograd.grad(each(x), x, seed) for each in (compiled(fn), fn))
+    assert_matches(got, want)
 
 
 def test_a_network_with_its_channels_last_keeps_them_so():
