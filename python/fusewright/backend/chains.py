@@ -221,25 +221,31 @@ def _scores_of(product: fx.Node, forward: set[fx.Node]) -> set[fx.Node]:
     return closure([product], neighbours)
 
 
-def _split_biased_scores(node: fx.Node) -> None:
-    """Takes a `baddbmm` apart, and still rounds once."""
-    bias, a, b = (fake_of(each) for each in node.args)
+def _gives_biased_scores(node: fx.Node) -> bool:
+    a, b = map(fake_of, node.args[1:])
     is_shallow = a.dtype in HALVES and 0 < hint_of(a.shape[-1]) <= LONGEST_DEPTH
-    beta, alpha = (node.kwargs.get(name, 1) for name in ("beta", "alpha"))
-    if not is_shallow or _elements(node) < hint_of(a.numel() + b.numel()):
-        return
-    new = Editor(node)
-    scores = new(aten.mul.Tensor, new(WIDE_PRODUCT, *node.args[1:]), alpha)
-    if beta != 0:  # or not even a NaN in it shows
-        wide = new.cast(node.all_input_nodes[0], torch.float32)
-        scores = new(aten.add.Tensor, scores, new(aten.mul.Tensor, wide, beta))
-    new.replace_with(new.cast(scores, bias.dtype))
+    has_symbols = any(isinstance(factor, fx.Node) for factor in node.kwargs.values())
+    if not is_shallow or has_symbols or _elements(node) < hint_of(a.numel() + b.numel()):
+        return False
+    later = closure(node.users, lambda each: each.users if _is_cheap(each) else ())
+    return any(map(_is_row_softmax, later))
+
+
+def split_biased_scores(graph: fx.Graph) -> None:
+    """A `baddbmm` would go to cuBLAS whole. Its parts join a chain, and still round once."""
+    products = graph.find_nodes(op="call_function", target=aten.baddbmm.default)
+    for node in filter(_gives_biased_scores, products):
+        beta, alpha = (node.kwargs.get(name, 1) for name in ("beta", "alpha"))
+        new = Editor(node)
+        scores = new(aten.mul.Tensor, new(WIDE_PRODUCT, *node.args[1:]), alpha)
+        if beta != 0:  # with 0, not even a NaN in the bias shows
+            bias = new.cast(node.all_input_nodes[0], torch.float32)
+            scores = new(aten.add.Tensor, scores, new(aten.mul.Tensor, bias, beta))
+        new.replace_with(new.cast(scores, fake_of(node).dtype))
 
 
 def recompute_scores(graph: fx.Graph, forward_outputs: int) -> None:
     """For a joint graph, whose first outputs are those of its forward."""
-    for node in graph.find_nodes(op="call_function", target=aten.baddbmm.default):
-        _split_biased_scores(node)
     forward = forward_nodes(graph, forward_outputs)
     for product in [node for node in graph.nodes if node in forward and _gives_scores(node)]:
         if product not in forward:

@@ -16,7 +16,7 @@ from .aliases import hide_views_in_the_graph, view_inputs_not_their_updates
 from .assignments import join_assignments
 from .attention import share_attention_masks, simplify_attention
 from .capture import repair_capture, tracing_repaired
-from .chains import recompute_scores
+from .chains import recompute_scores, split_biased_scores
 from .channels_last import use_channels_last
 from .chunks import Chunking, chunk_large_products
 from .decompositions import decompositions
@@ -86,6 +86,7 @@ def _trace(
         share_casts_with_transposes(joint.graph)
         use_channels_last(joint.graph, device, is_joint=True)
         if options.matmul != "aten":
+            split_biased_scores(joint.graph)
             recompute_scores(joint.graph, settings["num_fwd_outputs"])
         return partition(joint, inputs, chunking, **settings)
 
@@ -96,6 +97,8 @@ def _trace(
             share_casts_with_transposes(module.graph)
             use_channels_last(module.graph, device, is_joint=False)
             share_attention_masks(module.graph)
+            if options.matmul != "aten":
+                split_biased_scores(module.graph)
             chunk_large_products(module.graph, None, chunking)
         context = TracingContext.try_get()
         if kind != "backward" and context is not None and context.fw_metadata is not None:

@@ -296,8 +296,9 @@ def with_a_bias_in_the_product(q, k, v):
     return weigh(torch.baddbmm(bias, q[0], k[0].mT, beta=0.5, alpha=0.2)[None], v)
 
 
-def test_scores_from_baddbmm_are_not_stored():
-    args = operands(192, 192, 32, grad=True)
+@pytest.mark.parametrize("grad", [False, True])
+def test_scores_from_baddbmm_are_not_stored(grad):
+    args = operands(192, 192, 32, grad=grad)
     assert all(count_chains(with_a_bias_in_the_product, args))
 
 
