@@ -1,5 +1,6 @@
 #include "codegen/assignment.h"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -66,7 +67,17 @@ class AssignPrinter {
     for (const kir::Lookup& lookup : assign.lookups) uses_[lookup.value.get()] += 2;
     for (const ValueNode* node : kir::nodesOf(assign)) {
       for (const kir::Value& operand : node->operands) ++uses_[operand.get()];
+      if (node->guard.size() > 1) guards_.push_back(node->guard);
     }
+  }
+
+  // NVRTC can take minutes over a chain of conditions that several selects spell out.
+  Code condition(const Guard& guard) {
+    Code code = indices_.print(guard);
+    if (std::ranges::count(guards_, guard) < 2) return code;
+    const auto [named, is_new] = names_of_guards_.try_emplace(code.text);
+    if (is_new) named->second = writer_.temporary("bool", "holds", code);
+    return named->second;
   }
 
   void printLookup(const kir::Lookup& lookup) {
@@ -111,7 +122,7 @@ class AssignPrinter {
       case Kind::Apply:
         return applyCode(node.opcode, operands, node.operands.back()->dtype, node.approximate,
                          prelude_);
-      case Kind::Choose: return select(indices_.print(node.guard), operands[0], operands[1]);
+      case Kind::Choose: return select(condition(node.guard), operands[0], operands[1]);
     }
     FW_BUG("unknown kind of value");
   }
@@ -132,7 +143,7 @@ class AssignPrinter {
     FW_ASSERT(node.access.width == 1, "a vector load feeds a single element");
     Code element = storage_.read(node.access);
     if (node.guard.empty()) return element;
-    return select(indices_.print(node.guard), element, literal(int64_t{0}, node.dtype, prelude_));
+    return select(condition(node.guard), element, literal(int64_t{0}, node.dtype, prelude_));
   }
 
   Code vector(const ValueNode& node, int width) {
@@ -160,6 +171,8 @@ class AssignPrinter {
   Storage& storage_;
   std::unordered_map<const ValueNode*, size_t> uses_;
   std::unordered_map<const ValueNode*, Code> codes_;
+  std::vector<Guard> guards_;  // those of several conditions, once for each use
+  std::unordered_map<std::string, Code> names_of_guards_;
 };
 
 }  // namespace

@@ -17,7 +17,9 @@ namespace fusewright {
 namespace {
 
 constexpr int64_t kMostTaps = 81;
-constexpr int64_t kMostWordsInWindows = 256;
+// A thread that held more would spill.
+constexpr int64_t kMostWordsHeld = 256;
+constexpr int64_t kMostSums = 64;
 
 struct RegisterTiles {
   // What a thread holds of a window.
@@ -269,7 +271,9 @@ std::optional<Candidate> tilesCandidate(const StageProperties& properties,
   }
   work.registers = std::min(kSpareRegisters + words + results, kMostRegisters);
   work.round_trips = 1;
-  if (words > kMostWordsInWindows ||
+  // Each tap adds to all of a tile's sums, so none can be stored early to make room.
+  const int64_t sums = properties.width > 1 ? results : 0;
+  if (sums > kMostSums || words + sums > kMostWordsHeld ||
       work.instructions / (warps * kWarpSize) > real(2 * properties.budgets.unrolled_instructions))
     return std::nullopt;
   Shape shown;
