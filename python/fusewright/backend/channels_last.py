@@ -20,7 +20,10 @@ aten = torch.ops.aten
 
 _LAST = torch.channels_last
 # The positions of the images among the arguments. The weight follows them.
-_IMAGES = {aten.convolution.default: (0,), aten.convolution_backward.default: (0, 1)}
+_IMAGES: dict[Any, tuple[int, ...]] = {
+    aten.convolution.default: (0,),
+    aten.convolution_backward.default: (0, 1),
+}
 # Beside elementwise operations, these lay their results out like their operands.
 _FOLLOWERS = (
     aten._native_batch_norm_legit_functional, aten._native_batch_norm_legit_no_training,
@@ -40,7 +43,8 @@ def _takes_channels_last(node: fx.Node, device: torch.device, is_joint: bool) ->
         return False
     if _LAST in map(suggest_memory_format, operands[-2:]):
         return True  # as cuDNN would decide
-    if weight.dtype == torch.float32 and torch.backends.cudnn.conv.fp32_precision != "tf32":
+    precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
+    if weight.dtype == torch.float32 and precision != "tf32":
         return False
     groups: Any = node.args[-1 if count == 1 else -2]
     if groups != 1:

@@ -21,6 +21,8 @@ def upsample_nearest(
     x: torch.Tensor, sizes: Sequence[Any], scales: Sequence[Any], exact: bool = False
 ) -> torch.Tensor:
     """By whole factors it repeats."""
+    if x.dim() == 4 and all_equal(x.shape[2:], sizes):  # as in upsample_linear
+        return x.clone(memory_format=suggest_memory_format(x))
     spaced, stretched = list(x.shape[:2]), list(x.shape[:2])
     for old, new, scale in zip(x.shape[2:], sizes, scales, strict=True):
         factor = new // old
@@ -88,10 +90,11 @@ def upsample_linear(
         _Axis(old, decompositions._compute_scale(old, new, aligns_corners, scale), aligns_corners)
         for old, new, scale in zip(x.shape[2:], sizes, scales, strict=True)
     ]
-    if all_equal(x.shape[2:], sizes) and all(axis.step == 1 for axis in axes):
+    if all_equal(x.shape[2:], sizes):  # eager then copies, whatever the scales are
         return x.clone(memory_format=suggest_memory_format(x))
     is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
     has_fixed_steps = all(isinstance(axis.step, float) and axis.step > 0 for axis in axes)
-    if not x.requires_grad or is_transformed or not has_fixed_steps:
+    learns = x.requires_grad and torch.is_grad_enabled()
+    if not learns or is_transformed or not has_fixed_steps:
         return _linear_by_indices(x, sizes, aligns_corners, scales)
     return _Linear.apply(x, axes, sizes, aligns_corners, scales)  # type: ignore[no-untyped-call]

@@ -1,5 +1,8 @@
 """Stencils, pooling, resampling, mirroring pads and depthwise convolution against eager."""
 
+import math
+import re
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -85,6 +88,26 @@ def test_gradients_of_a_depthwise_convolution(size, settings, learns):
     assert (fw.explain(fn, *on_meta, backward=True).fallback_ops == []) == is_generated
 
 
+@pytest.mark.parametrize(("channels", "side"), [(32, 112), (144, 56), (576, 14)])
+def test_the_sums_of_a_small_window_stay_in_registers(channels, side):
+    x = torch.empty(128, side, side, channels, dtype=torch.bfloat16, device="meta").movedim(3, 1)
+    weight = x.new_empty(channels, 1, 3, 3)
+    report = fw.explain(lambda: F.conv2d(x, weight, groups=channels), target="h100")
+    (tile,) = re.findall(r"a tile of (.*)", report.graphs[0].explanation)
+    assert math.prod(map(int, tile.split(" x "))) <= 64
+
+
+def test_the_bounds_of_a_pad_are_tested_once_for_all_its_operands():
+    def fn(x, scale, shift):
+        return F.pad(x * scale + shift, (0, 0, 1, 1, 1, 1))
+
+    args = normal(2, 14, 14, 8), normal(8), normal(8)
+    check(fn, args)
+    (kernel,) = fw.explain(fn, *args).kernels
+    selects = [line for line in kernel.source.splitlines() if " ? " in line and "T" in line]
+    assert "const bool holds" in kernel.source and not any("&&" in line for line in selects)
+
+
 def test_a_causal_convolution_is_one_kernel_of_windows():
     def fn(x, weight):
         return F.silu(F.conv1d(F.pad(x, (3, 0)), weight, groups=x.shape[1]))
@@ -138,7 +161,9 @@ def test_mirroring_pads(mode):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("mode", "factor"), [("nearest", 2.0), ("nearest", 1.5), ("bilinear", 2)])
+@pytest.mark.parametrize(
+    ("mode", "factor"), [("nearest", 2.0), ("nearest", 1.5), ("nearest", 1.1), ("bilinear", 2)]
+)
 def test_resampling(mode, factor, layout):
     def fn(x):
         return F.interpolate(x, scale_factor=factor, mode=mode)
@@ -155,7 +180,7 @@ def test_resampling(mode, factor, layout):
     [
         {"scale_factor": 4},
         {"scale_factor": (1.7, 0.6)},
-        {"size": (6, 5)},
+        {"scale_factor": 1.1},
         {"size": (1, 31)},
         {"size": (2, 5)},
     ],
