@@ -162,6 +162,6 @@ def resnet18(batch=(128, 3, 224, 224), widths=(64, 128, 256, 512), classes=1000)
     return network, loss_of
 
 
-_TUNED_ON = gpt2, bert, llama, t5, gemma2, swin, convnext, resnet18
-_NOT_TUNED_ON = deberta, bloom, wav2vec2, clip, mobilenet, segformer
-MODELS = {make.__name__: make for make in (*_TUNED_ON, *_NOT_TUNED_ON)}
+_OF_TEXT_AND_SOUND = gpt2, bert, llama, t5, gemma2, deberta, bloom, wav2vec2
+_OF_IMAGES = clip, swin, convnext, mobilenet, segformer, resnet18
+MODELS = {make.__name__: make for make in (*_OF_TEXT_AND_SOUND, *_OF_IMAGES)}
