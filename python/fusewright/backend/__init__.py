@@ -34,11 +34,14 @@ def compile_graph(
         return gm.forward
 
     shortcuts = []
+    replayers: dict[str, Replayer] = {}
 
     def compile_part(module: fx.GraphModule, facts: PartFacts) -> Program | Replayer:
         program = translate(module, device, settings, is_backward=facts.kind == "backward")
         if settings.cuda_graphs and has_cuda_graphs(device):
-            return Replayer(program, module.graph, facts, device)
+            forward = replayers.get("forward") if facts.kind == "backward" else None
+            replayers[facts.kind] = Replayer(program, module.graph, facts, device, forward)
+            return replayers[facts.kind]
         if facts.has_plain_calls:
             shortcuts.append(program.direct_call())
         return program

@@ -21,6 +21,8 @@ from .symbols import free_symbols
 MOST_RECORDINGS = 256  # of one program; further kinds of call run without
 _MOST_POOLS = 4  # for one kind of call, since a pool outlasts the saved tensors that it held
 _MOST_KINDS = 4096
+# Of a backward whose forward was not replayed. What that saves may move with every recording.
+_MOST_GUESSES = 2
 # A replay saves a few microseconds for each call to ATen, in which this much can be copied.
 _BYTES_PER_CALL = 4 << 20
 # Calls to ATen that never wait for the GPU.
@@ -50,11 +52,19 @@ def has_cuda_graphs(device: torch.device) -> bool:
 
 class Replayer:
     def __init__(
-        self, program: Program, graph: fx.Graph, facts: PartFacts, device: torch.device
+        self,
+        program: Program,
+        graph: fx.Graph,
+        facts: PartFacts,
+        device: torch.device,
+        forward: "Replayer | None",
     ) -> None:
         self._boxed_call = True
         self.program = program
         self.recording_count = 0
+        self.was_replayed = False  # in its last call
+        self._forward = forward
+        self._guesses = 0
         self._device = device
         self._user_outputs = facts.user_outputs
         self._is_capturable = is_capturable(graph, device)
@@ -92,6 +102,7 @@ class Replayer:
                     self._shaped.append(i)
 
     def __call__(self, args: list[Any]) -> list[Any]:
+        self.was_replayed = False
         with _on_device(self._device):
             if not self._is_capturable or _is_watched():
                 return self.program(args)
@@ -112,6 +123,7 @@ class Replayer:
                     _core._raise_deferred_fault()
                     outputs = recording.replay(args)
                     args.clear()
+                    self.was_replayed = True
                     return outputs
             return self.program(args)
 
@@ -138,8 +150,10 @@ class Replayer:
             if recording.pool.is_free():
                 return recording
         is_full = self.recording_count >= MOST_RECORDINGS or len(kind.recordings) >= _MOST_POOLS
-        if is_full or not kind.pays:
+        is_guess = self._forward is not None and not self._forward.was_replayed
+        if is_full or not kind.pays or (is_guess and self._guesses >= _MOST_GUESSES):
             return None
+        self._guesses += is_guess
         try:
             with torch.inference_mode(False), torch.no_grad():
                 recording = Recording(

@@ -19,6 +19,7 @@ from .capture import repair_capture, tracing_repaired
 from .chains import recompute_scores, split_biased_scores
 from .channels_last import use_channels_last
 from .chunks import Chunking, chunk_large_products
+from .cudnn_plans import use_own_cudnn_plans
 from .decompositions import decompositions
 from .draws import make_draws_pure
 from .fakes import tensors_in
@@ -85,6 +86,7 @@ def _trace(
         remove_redundant_copies(joint.graph, is_joint=True)
         share_casts_with_transposes(joint.graph)
         use_channels_last(joint.graph, device, is_joint=True)
+        use_own_cudnn_plans(joint.graph)
         if options.matmul != "aten":
             split_biased_scores(joint.graph)
             recompute_scores(joint.graph, settings["num_fwd_outputs"])

@@ -3,13 +3,23 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from backend_support import DEVICE, INF, check, check_gradients, compiled, normal, tensor
+from backend_support import (
+    DEVICE,
+    INF,
+    assert_matches,
+    check,
+    check_gradients,
+    compiled,
+    normal,
+    tensor,
+)
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+import fusewright as fw
 import fusewright.backend
-from fusewright.backend import attention, masks
-from fusewright.backend.fakes import fake_of
+from fusewright.backend import attention, masks, tracing
+from fusewright.backend.fakes import arguments_of, fake_of
 
 attend = F.scaled_dot_product_attention
 LEAST = torch.finfo(torch.float32).min
@@ -242,6 +252,72 @@ def test_a_strided_mask_gets_a_fused_kernel(dtype, calls):
 
     check_gradients(fn, [*heads(16, 16, dtype=dtype, grad=True), count(16) < 9], fallback="aten")
     assert list(map(kind_of, calls)) == ["kept"]
+
+
+def by_position(*sizes, device=DEVICE):
+    """Heads as a projection leaves them."""
+    return torch.randn(sizes, device=device, dtype=torch.bfloat16).transpose(1, 2)
+
+
+# Each reads the result in another order, and so gives its gradient other strides.
+READERS = [
+    lambda y: y.transpose(1, 2).flatten(2) * 2,
+    lambda y: y.flatten(1) * 2,
+    lambda y: y.transpose(0, 1).flatten(1) * 2,
+    lambda y: y.sum(),
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dropout", [0, 0.1, 0.5])
+@pytest.mark.parametrize("eager", range(2))
+def test_cudnn_reads_each_gradient_by_its_own_strides(eager, dropout):
+    """Whatever ran before. With the identity for values, the result shows the dropped weights."""
+    batch = 2 + eager  # so that PyTorch has no plan yet
+    q = by_position(batch, 64, 4, 64) / 8
+    v = torch.eye(64).to(q).expand_as(q).contiguous().requires_grad_()
+
+    def fn(read):
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            weights = attend(q, q, v, dropout_p=dropout)
+        return read(weights), weights.detach()
+
+    torch.manual_seed(1)
+    result, dropped = fn(READERS[eager])
+    result.backward(torch.randn_like(result))
+    for read in READERS:
+        torch.manual_seed(1)
+        result, weights = compiled(fn, fallback="aten")(read)
+        assert torch.equal(weights == 0, dropped == 0)
+        seed = torch.randn_like(result)
+        (of_weights,) = torch.autograd.grad(read(weights.requires_grad_()), weights, seed)
+        assert_matches(torch.autograd.grad(result, v, seed), [weights.mT @ of_weights], None, False)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dropout", [0.0, 0.25])
+def test_cudnn_gets_gradients_that_lie_like_its_results(dropout, dynamic, monkeypatch):
+    def fn(q):
+        op = torch.ops.aten._scaled_dot_product_cudnn_attention
+        return sum(read(op(q, q, q, None, True, dropout)[0]).square().sum() for read in READERS)
+
+    calls, partition = {"forward": [], "backward": []}, tracing.partition
+
+    def recording(joint, *args, **kwargs):
+        for node in (each for each in joint.graph.nodes if "cudnn" in str(each.target)):
+            kind = "backward" if "backward" in str(node.target) else "forward"
+            calls[kind].append({key: fake_of(x) for key, x in arguments_of(node).items()})
+        return partition(joint, *args, **kwargs)
+
+    monkeypatch.setattr(tracing, "partition", recording)
+    q = by_position(2, 32, 4, 16, device="meta").requires_grad_()
+    torch._dynamo.mark_dynamic(q, [2] if dynamic else [])
+    fw.explain(fn, q, backward=True)
+    assert len(calls["backward"]) == len(READERS)
+    for call in calls["backward"]:
+        assert call["grad_out"].stride() == call["out"].stride()
+        assert repr(call["dropout_p"]) == repr(0.25 - 2**-26 if dropout else -0.0)
+        assert all(each.get("dropout_p", 0) == call["dropout_p"] for each in calls["forward"])
 
 
 def each_twice(x):

@@ -364,6 +364,20 @@ def test_a_bad_index_is_reported(good_calls, replays):
     assert replays
 
 
+def test_a_backward_stops_recording_saved_tensors_that_move(replays):
+    """The forward is too large to copy out of a recording, so nothing pins what it saves."""
+    ours = replayed(lambda x, w: (x * w).sin())
+    w = nn.Parameter(normal(1024))
+    x = normal(1100, 1024)
+    saved = [nn.Parameter(x.clone(), requires_grad=False) for _ in range(5)]
+    seed = torch.ones_like(x)
+    want = torch.autograd.grad((x * w).sin(), w, seed)
+    for each in saved:
+        for _ in range(2):
+            assert_matches(torch.autograd.grad(ours(each, w), w, seed), want, tolerance=1e-3)
+    assert len(set(replays)) == 2
+
+
 def test_a_large_result_of_little_work_is_not_copied(replays):
     ours, x = replayed(lambda x: x + 1), normal(1100, 1024)
     assert_matches([ours(x) for _ in range(CALLS)], [x + 1] * CALLS)
