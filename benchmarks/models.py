@@ -69,6 +69,25 @@ def bloom(batch=(8, 1024), **changes):
     return _on_random_text(hf.BloomForCausalLM(hf.BloomConfig(**settings | changes)), batch)
 
 
+def bart(batch=(16, 512), **changes):
+    """An encoder and a decoder. In some releases, LayerDrop breaks the graph at each layer."""
+    settings = {"encoder_layers": 3, "decoder_layers": 3, "dropout": 0.0, "use_cache": False}
+    config = hf.BartConfig(**settings | changes)
+    return _on_random_text(hf.BartForConditionalGeneration(config), batch)
+
+
+def modernbert(batch=(8, 2048), **changes):
+    """Attention within a window in two layers of three, and a gated GELU."""
+    config = hf.ModernBertConfig(**{"num_hidden_layers": 4} | changes)
+    return _on_random_text(hf.ModernBertForMaskedLM(config), batch)
+
+
+def phi(batch=(8, 1024), **changes):
+    """Attention beside the MLP, and rotary embeddings on half of each head."""
+    config = hf.PhiConfig(**{"num_hidden_layers": 3, "use_cache": False} | changes)
+    return _on_random_text(hf.PhiForCausalLM(config), batch)
+
+
 def wav2vec2(batch=(16, 160000), **changes):
     """Strided convolutions over sound, and a grouped one with weight norm for positions."""
     parts = ("hidden", "activation", "attention", "feat_proj", "final")
@@ -114,6 +133,18 @@ def mobilenet(batch=(128, 3, 224, 224), **changes):
     """Version 2: inverted residual blocks, with batch norms and padding as a step of its own."""
     config = hf.MobileNetV2Config(**{"classifier_dropout_prob": 0.0} | changes)
     return _on_random_images(hf.MobileNetV2ForImageClassification(config), batch)
+
+
+def poolformer(batch=(128, 3, 224, 224), **changes):
+    """Average pooling in place of attention, between group norms and 1 x 1 convolutions."""
+    config = hf.PoolFormerConfig(**{"depths": [2] * 4} | changes)
+    return _on_random_images(hf.PoolFormerForImageClassification(config), batch)
+
+
+def regnet(batch=(128, 3, 224, 224), **changes):
+    """Grouped convolutions, with squeeze and excitation."""
+    config = hf.RegNetConfig(**{"depths": [1, 1, 2, 1]} | changes)
+    return _on_random_images(hf.RegNetForImageClassification(config), batch)
 
 
 def segformer(batch=(16, 3, 512, 512), **changes):
@@ -162,6 +193,6 @@ def resnet18(batch=(128, 3, 224, 224), widths=(64, 128, 256, 512), classes=1000)
     return network, loss_of
 
 
-_OF_TEXT_AND_SOUND = gpt2, bert, llama, t5, gemma2, deberta, bloom, wav2vec2
-_OF_IMAGES = clip, swin, convnext, mobilenet, segformer, resnet18
+_OF_TEXT_AND_SOUND = gpt2, bert, llama, t5, gemma2, deberta, bloom, bart, modernbert, phi, wav2vec2
+_OF_IMAGES = clip, swin, convnext, mobilenet, poolformer, regnet, segformer, resnet18
 MODELS = {make.__name__: make for make in (*_OF_TEXT_AND_SOUND, *_OF_IMAGES)}

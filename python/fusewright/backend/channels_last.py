@@ -12,7 +12,7 @@ from torch import fx
 from torch._prims_common import suggest_memory_format
 
 from .editing import Editor
-from .fakes import all_equal, dense_order, fake_of, hint_of, is_empty, is_plain, tensors_in
+from .fakes import dense_order, fake_of, hint_of, is_empty, is_plain, lie_alike, tensors_in
 from .recomputation import mark_recomputed
 from .rows import is_elementwise
 
@@ -31,6 +31,8 @@ _FOLLOWERS = (
     aten.max_pool2d_with_indices_backward, aten.avg_pool2d, aten.avg_pool2d_backward,
     aten.constant_pad_nd, aten.cat,
 )  # fmt: skip
+# These take no other layout. The copies around them fuse with them.
+_CHANNELS_FIRST = (aten.native_group_norm.default, aten.native_group_norm_backward.default)
 
 
 def _takes_channels_last(node: fx.Node, device: torch.device, is_joint: bool) -> bool:
@@ -50,8 +52,8 @@ def _takes_channels_last(node: fx.Node, device: torch.device, is_joint: bool) ->
     if groups != 1:
         # A depthwise one is generated in any layout, but ATen's own gradients are slow.
         return is_joint and hint_of(weight.shape[1]) == 1
-    # Without a window it is a product, which reads either layout.
-    return hint_of(weight.shape[2] * weight.shape[3]) > 1
+    # Without a window it is a product, which reads either layout. Its gradients do not.
+    return is_joint or hint_of(weight.shape[2] * weight.shape[3]) > 1
 
 
 class _Layouts:
@@ -84,14 +86,23 @@ class _Layouts:
             return
         for each in changed:
             node.replace_input_with(each, self._restore(each))
+        if node.target in _CHANNELS_FIRST:
+            for result in list(node.users):
+                if is_plain(fake_of(result)) and fake_of(result).dim() == 4:
+                    self._convert_result(result)
+
+    def _convert_result(self, node: fx.Node) -> None:
+        copy = Editor(node.next, like=node)(aten.clone.default, node, memory_format=_LAST)
+        node.replace_all_uses_with(copy, lambda user: user is not copy)
+        mark_recomputed(copy)
+        self._traced[copy], self._restored[copy] = fake_of(node), node
 
     def _trace_again(self, node: fx.Node) -> None:
         old = fake_of(node)
         if not tensors_in(old):
             return
         new = Editor(node).fake_result(node)
-        pairs = zip(tensors_in(old), tensors_in(new), strict=True)
-        if not all(all_equal(a.stride(), b.stride()) for a, b in pairs):
+        if not all(map(lie_alike, tensors_in(old), tensors_in(new))):
             self._traced[node], node.meta["val"] = old, new
 
     def _restore(self, node: fx.Node) -> fx.Node:

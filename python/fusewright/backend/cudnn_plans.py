@@ -5,13 +5,12 @@ second call with other strides then gives wrong values, and tracing may choose o
 """
 
 import struct
-from typing import Any
 
 import torch
 from torch import fx
 
 from .editing import Editor
-from .fakes import all_equal, arguments_of, fake_of
+from .fakes import arguments_of, fake_of, lie_alike
 
 aten = torch.ops.aten
 
@@ -25,11 +24,6 @@ def _float_below(probability: float) -> float:
     return float(struct.unpack("f", struct.pack("I", bits - 1))[0]) if bits else -0.0
 
 
-def _steps_of(fake: torch.Tensor) -> list[Any]:
-    pairs = zip(fake.shape, fake.stride(), strict=True)
-    return [stride for size, stride in pairs if not all_equal([size], [1])]
-
-
 def use_own_cudnn_plans(joint: fx.Graph) -> None:
     """Under our keys a gradient always lies like the result, whose strides the key decides."""
     for node in [each for each in joint.nodes if each.target in (_FORWARD, _BACKWARD)]:
@@ -40,6 +34,6 @@ def use_own_cudnn_plans(joint: fx.Graph) -> None:
             node.update_arg(list(given).index("dropout_p"), _float_below(probability))
         if node.target is _BACKWARD:
             gradient, result = given["grad_out"], fake_of(given["out"])
-            if not all_equal(_steps_of(fake_of(gradient)), _steps_of(result)):
+            if not lie_alike(fake_of(gradient), result):
                 layout = result.new_empty_strided(result.shape, result.stride())
                 node.update_arg(0, Editor(node).with_strides_of(layout, gradient))

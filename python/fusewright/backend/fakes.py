@@ -46,6 +46,12 @@ def all_equal(these: Iterable[Any], those: Iterable[Any]) -> bool:
     )
 
 
+def lie_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Of two tensors of one shape. The stride of an axis of size 1 says nothing."""
+    axes = zip(a.shape, a.stride(), b.stride(), strict=True)
+    return all(all_equal([size], [1]) or all_equal([x], [y]) for size, x, y in axes)
+
+
 def hint_of(size: int | torch.SymInt) -> int:
     """A size as it was in tracing. It may guide a choice, never decide a value."""
     if isinstance(size, int):

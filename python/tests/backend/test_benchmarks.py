@@ -26,6 +26,18 @@ TINY_MODELS = {
     | {"num_labels": 9},
     "deberta": TINY_TEXT | {"num_hidden_layers": 1, "intermediate_size": 24, "position_buckets": 4},
     "bloom": {"batch": (2, 8), "vocab_size": 61, "hidden_size": 16, "n_head": 2, "n_layer": 1},
+    "bart": {"batch": (2, 8), "vocab_size": 61, "d_model": 16}
+    | {f"{half}coder_layers": 1 for half in ("en", "de")}
+    | {f"{half}coder_attention_heads": 2 for half in ("en", "de")}
+    | {f"{half}coder_ffn_dim": 24 for half in ("en", "de")},
+    "modernbert": TINY_TEXT
+    | {"num_hidden_layers": 2, "intermediate_size": 24, "local_attention": 4}
+    | {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "cls", "sep")},
+    "phi": TINY_TEXT | {"num_hidden_layers": 1, "intermediate_size": 24},
+    "poolformer": {"batch": (8, 3, 16, 16), "num_encoder_blocks": 1, "depths": [1]}
+    | {"hidden_sizes": [8], "num_labels": 9},
+    "regnet": {"batch": (16, 3, 32, 32), "embedding_size": 4, "depths": [1], "hidden_sizes": [8]}
+    | {"groups_width": 4, "num_labels": 9},
     "wav2vec2": {"batch": (8, 64), "num_hidden_layers": 1, "num_attention_heads": 2}
     | {"hidden_size": 16, "intermediate_size": 24, "classifier_proj_size": 8, "num_labels": 9}
     | {"conv_dim": [8, 8], "conv_stride": [3, 2], "conv_kernel": [5, 3]}

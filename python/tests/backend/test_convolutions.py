@@ -53,13 +53,28 @@ def grouped(x, w):
     return F.conv2d(y, w[:, :2], groups=2, padding=1)
 
 
+def normed_in_groups(x, w):
+    y = F.group_norm(conv(x, w), 2, w[0, :, 0, 0])
+    return y, F.group_norm(F.avg_pool2d(y, 3, 1, 1) - y, 1).view(2, -1)
+
+
 def checkpointed(x, w):
     return conv(checkpoint(residual, x, w, use_reentrant=False), w)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize(
-    "fn", [residual, viewed, updated_through_a_view, strided, joined, grouped, checkpointed]
+    "fn",
+    [
+        residual,
+        viewed,
+        updated_through_a_view,
+        strided,
+        joined,
+        grouped,
+        normed_in_groups,
+        checkpointed,
+    ],
 )
 def test_values_and_strides_are_eagers(fn, dynamic):
     args = exact(2, 4, 6, 6), exact(4, 4, 3, 3)
@@ -80,20 +95,32 @@ def on_meta(*sizes, dtype=torch.bfloat16):
 
 
 def transposes_of_images(fn, x, w):
-    report = fw.explain(fn, x, w, backward=True)
+    report = fw.explain(fn, x, w, backward=x.requires_grad)
     lines = [line for graph in report.graphs for line in graph.explanation.splitlines()]
     return sum(line.startswith("kernel") and "transpose over [32," in line for line in lines)
 
 
-def test_images_are_transposed_only_at_the_ends_of_a_graph():
+def pooled(x, w):
+    y = F.group_norm(F.conv2d(x, w[..., :1, :1]), 1)
+    return conv(y + F.avg_pool2d(y, 3, 1, 1), w)
+
+
+@pytest.mark.parametrize("block", [residual, pooled])
+def test_images_are_transposed_only_at_the_ends_of_a_graph(block):
     x, w = on_meta(32, 64, 28, 28), on_meta(64, 64, 3, 3)
-    short = transposes_of_images(residual, x, w)
+    short = transposes_of_images(block, x, w)
     assert short > 0
-    assert transposes_of_images(lambda x, w: residual(residual(x, w), w), x, w) == short
+    assert transposes_of_images(lambda x, w: block(block(x, w), w), x, w) == short
+
+
+def test_the_gradient_of_a_weight_without_a_window_is_not_copied():
+    x = on_meta(32, 28, 28, 64).detach().permute(0, 3, 1, 2)
+    assert not fw.explain(F.conv2d, x, on_meta(64, 64, 1, 1), backward=True).kernels
 
 
 def test_a_layout_that_gains_nothing_is_left_alone():
-    assert transposes_of_images(F.conv2d, on_meta(32, 64, 28, 28), on_meta(64, 64, 1, 1)) == 0
+    x, w = on_meta(32, 64, 28, 28).detach(), on_meta(64, 64, 1, 1).detach()
+    assert transposes_of_images(F.conv2d, x, w) == 0
     x, w = (on_meta(*each, dtype=torch.float32) for each in ((32, 64, 28, 28), (64, 64, 3, 3)))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert transposes_of_images(conv, x, w) == 0
