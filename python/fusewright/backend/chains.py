@@ -14,8 +14,9 @@ from torch.fx.node import map_arg
 
 from .draws import is_random
 from .editing import Editor, closure, forward_nodes
-from .fakes import fake_of, hint_of, is_plain
+from .fakes import fake_of, hint_of, is_plain, tensors_in
 from .lowerings import VIEWS
+from .lowerings.creation import RANDOM_BITS
 from .lowerings.products import WIDE_PRODUCT
 from .recomputation import mark_recomputed
 from .rows import RESHAPES, is_elementwise
@@ -196,7 +197,7 @@ def _recompute_terms(scores: set[fx.Node], of_one_batch: int) -> None:
     def is_made_again(node: fx.Node) -> bool:
         if node.op != "call_function" or not is_plain(fake_of(node)) or is_random(node):
             return False
-        if not any(is_plain(fake_of(each)) for each in node.all_input_nodes):
+        if not tensors_in(list(map(fake_of, node.all_input_nodes))):
             return True
         is_large = _elements(node) >= of_one_batch
         return _is_cheap(node) and (is_large or not fake_of(node).is_floating_point())
@@ -219,6 +220,16 @@ def _scores_of(product: fx.Node, forward: set[fx.Node]) -> set[fx.Node]:
         return [*filter(has_same_size, later), *filter(_is_shallow_product, earlier)]
 
     return closure([product], neighbours)
+
+
+def _terms_outweigh(scores: set[fx.Node], product: fx.Node) -> bool:
+    """Whether the backward would save more to compute the weights again than they take."""
+    sources = closure(scores, lambda node: node.all_input_nodes if _is_cheap(node) else ())
+    terms = [each for each in sources - scores if each.all_input_nodes and not _is_cheap(each)]
+    large = [x for x in terms if _elements(x) >= _elements(product) and x.target is not RANDOM_BITS]
+    # A softmax in float32 is saved in both types.
+    widths = {fake_of(each).itemsize for each in (product, *filter(_is_row_softmax, scores))}
+    return bool(sum(fake_of(each).itemsize for each in large) > sum(widths))
 
 
 def _gives_biased_scores(node: fx.Node) -> bool:
@@ -258,6 +269,7 @@ def recompute_scores(graph: fx.Graph, forward_outputs: int) -> None:
             or scores.intersection(graph.output_node().all_input_nodes)
             or any(fake_of(node).dtype == torch.float64 for node in scores)
             or not all(_takes_scores(node, _elements(product)) for node in ends)
+            or _terms_outweigh(scores, product)
         ):
             continue
         products = set(filter(_is_shallow_product, scores))

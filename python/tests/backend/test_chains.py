@@ -348,6 +348,29 @@ def test_a_bias_from_a_table_and_a_hash_of_positions():
     check_error(fn, args)
 
 
+def test_scores_are_saved_rather_than_two_terms_of_their_size():
+    def fn(q, k, v):
+        by_query, by_key = scores(q, q).sort(-1).values, scores(k, k).sort(-1).values
+        return (scores(q, k) + by_query + by_key).softmax(-1) @ v
+
+    args, saved = operands(70, 70, 16, grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        compiled(fn)(*args)
+    large = [x for x in saved if x.is_floating_point() and x.numel() >= 2 * 70 * 70]
+    assert len({x.data_ptr() for x in large}) == 1
+    check_error(fn, args)
+
+
+@pytest.mark.parametrize("op", [torch.sort, torch.cummax, lambda x, axis: x.max(axis, True)])
+def test_a_term_that_is_one_of_several_results(op):
+    def fn(q, k, v, bias):
+        return weigh(scores(q, k) + op(bias, -1).values, v)
+
+    check_error(
+        fn, [*operands(70, 70, 16, grad=True), normal(70, 70, dtype=BFLOAT)], fallback="aten"
+    )
+
+
 def test_weights_that_are_returned_are_computed_apart():
     def fn(q, k, v):
         weights = scores(q, k).softmax(-1)
