@@ -101,7 +101,9 @@ class Program:
             frame[slot] = None
         return frame, arguments
 
-    def __call__(self, args: list[Any]) -> list[Any]:
+    def __call__(
+        self, args: list[Any], before_step: Callable[[int], object] | None = None
+    ) -> list[Any]:
         script = self.script
         frame, arguments = self._start(args)
         callbacks = script.callbacks
@@ -115,7 +117,7 @@ class Program:
                 self._simulate,
                 show_progress,
                 self._device,
-                self.before_step,
+                before_step or self.before_step,
             )
             for slot, result in zip(script.result_slots, results, strict=True):
                 frame[slot] = result

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 
 from fusewright import _core
 
@@ -29,6 +28,24 @@ class NotCapturable(Exception):
     """The program did something that a CUDA graph cannot replay."""
 
 
+class _Loan:
+    """What a recording saves. Its tensors are made once, and each replay gives out views."""
+
+    def __init__(self, memories: list[torch.Tensor], owner: object) -> None:
+        self.memories = memories
+        self._storages = [each.untyped_storage() for each in memories]
+        for storage in self._storages:
+            storage.owner = owner  # type: ignore[attr-defined]  # so a view keeps the memory
+        self._handles = [each._cdata for each in self._storages]
+        self._own_uses = self._uses()
+
+    def _uses(self) -> int:
+        return sum(map(torch._C._storage_Use_Count, self._handles))
+
+    def is_returned(self) -> bool:
+        return self._uses() == self._own_uses
+
+
 class Pool:
     """Memory in which several graphs of one stream take turns."""
 
@@ -36,13 +53,11 @@ class Pool:
 
     def __init__(self) -> None:
         self.handle = torch.cuda.graph_pool_handle()
-        self.loans: list[StorageWeakRef] = []
+        self.loan: _Loan | None = None  # of the last replay
         self.is_spoiled = False  # by a capture that failed
 
     def is_free(self) -> bool:
-        while self.loans and self.loans[-1].expired():
-            self.loans.pop()
-        return not self.loans
+        return self.loan is None or self.loan.is_returned()
 
     @classmethod
     def free_one(cls, stream: Any) -> "Pool":
@@ -124,7 +139,7 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
 @dataclass(frozen=True)
 class _Output:
     source: int  # among the arguments, and after them the memories that are copied or lent
-    dtype: torch.dtype
+    dtype: torch.dtype | None  # None for that of the source
     layout: tuple[Any, ...] | None  # None for the source itself
 
 
@@ -147,14 +162,19 @@ class Recording:
         given = [self._staged.get(i, each) for i, each in enumerate(args)]
         self._graph, results = _capture(program, given, pool, device.index, may_wait)
         self._copied: list[torch.Tensor] = []
-        self._lent: list[tuple[int, int]] = []  # addresses and sizes
+        self._lent: list[torch.Tensor] = []
         # The results are dropped, so that later recordings may take their memory too.
         self._outputs, self._order = self._describe(given, results, user_outputs)
+        self._loan = _Loan(self._lent, owner=(self._graph, program))
 
-    def _words_at(self, address: int, count: int) -> torch.Tensor:
-        size = count * _WORD.itemsize
-        storage = torch._C._construct_storage_from_data_pointer(address, self._device, size)
-        return empty_on_gpu((0,), (1,), _WORD).set_(storage, 0, (count,), (1,))
+    def _memory_of(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """All of its storage, as a tensor that does not own it."""
+        owned = result.untyped_storage()
+        count = -(-owned.nbytes() // dtype.itemsize)
+        storage = torch._C._construct_storage_from_data_pointer(
+            owned.data_ptr(), self._device, count * dtype.itemsize
+        )
+        return empty_on_gpu((0,), (1,), dtype).set_(storage, 0, (count,), (1,))
 
     def _describe(
         self, args: list[Any], results: list[Any], user_outputs: int
@@ -169,7 +189,7 @@ class Recording:
             is_users = position < user_outputs
             described = result
             if id(result) in same:
-                described = _Output(same[id(result)], result.dtype, None)
+                described = _Output(same[id(result)], None, None)
             elif isinstance(result, torch.Tensor):
                 if result.device != self._device or result.is_conj() or result.is_neg():
                     raise NotCapturable
@@ -180,14 +200,13 @@ class Recording:
                     offset -= args[source].storage_offset()
                 elif (source := memories.get((storage._cdata, is_users))) is None:
                     source = memories[storage._cdata, is_users] = len(args) + len(memories)
-                    place = storage.data_ptr(), -(-storage.nbytes() // _WORD.itemsize)
                     if is_users:
-                        self._copied.append(self._words_at(*place))
+                        self._copied.append(self._memory_of(result, _WORD))
                     else:
-                        self._lent.append(place)
-                described = _Output(
-                    source, result.dtype, (tuple(result.shape), result.stride(), offset)
-                )
+                        self._lent.append(self._memory_of(result, result.dtype))
+                is_typed = [*args, *self._copied, *self._lent][source].dtype == result.dtype
+                layout = tuple(result.shape), result.stride(), offset
+                described = _Output(source, None if is_typed else result.dtype, layout)
             outputs.setdefault((id(result), is_users), described)
         places = {key: i for i, key in enumerate(outputs)}
         return [*outputs.values()], [places[id(x), i < user_outputs] for i, x in enumerate(results)]
@@ -201,12 +220,8 @@ class Recording:
             torch._foreach_copy_(copies, self._copied)
         elif copies:
             copies[0].copy_(self._copied[0])
-        loans = [self._words_at(*place) for place in self._lent]
-        for loan in loans:
-            storage = loan.untyped_storage()
-            storage.lender = self  # type: ignore[attr-defined]  # the pool lasts as long as a graph
-            self.pool.loans.append(StorageWeakRef(storage))
-        sources = args + copies + loans
+        self.pool.loan = self._loan
+        sources = args + copies + self._lent
         outputs = [_rebuilt(x, sources) if isinstance(x, _Output) else x for x in self._outputs]
         return [outputs[i] for i in self._order]
 
@@ -215,4 +230,4 @@ def _rebuilt(output: _Output, sources: list[Any]) -> Any:
     source = sources[output.source]
     if output.layout is None:
         return source
-    return untracked_view(source.view(output.dtype), *output.layout)
+    return untracked_view(source.view(output.dtype) if output.dtype else source, *output.layout)

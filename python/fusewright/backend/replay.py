@@ -23,8 +23,8 @@ _MOST_POOLS = 4  # for one kind of call, since a pool outlasts the saved tensors
 _MOST_KINDS = 4096
 # Of a backward whose forward was not replayed. What that saves may move with every recording.
 _MOST_GUESSES = 2
-# A replay saves a few microseconds for each call to ATen, in which this much can be copied.
-_BYTES_PER_CALL = 4 << 20
+# A replay saves a few microseconds for each step of a plan, in which this much can be copied.
+_BYTES_PER_STEP = 4 << 20
 # Calls to ATen that never wait for the GPU.
 _NEVER_WAITS = re.compile(r"aten\.(mm|bmm|addmm|convolution\w*|_scaled_dot_product\w*|copy_)\.")
 
@@ -37,7 +37,8 @@ class _Kind:
     """Calls that agree in all but the addresses of the arguments that may move."""
 
     addresses: list[int]
-    pays: bool = True
+    most_bytes: int  # that are worth copying in, or out
+    pays: bool
     staged: set[int] = field(default_factory=set)  # those seen to move
     recordings: list[Recording] = field(default_factory=list)  # each in another pool
 
@@ -69,9 +70,7 @@ class Replayer:
         self._user_outputs = facts.user_outputs
         self._is_capturable = is_capturable(graph, device)
         self._kinds: dict[tuple[Any, ...], _Kind] = {}
-        calls = program.script.fallback_ops
-        self._most_bytes = (len(calls) + 1) * _BYTES_PER_CALL
-        self._may_wait = not all(map(_NEVER_WAITS.match, calls))
+        self._may_wait = not all(map(_NEVER_WAITS.match, program.script.fallback_ops))
 
         # A copy would not pass on an update, nor hold what lies between the elements.
         pinned = {
@@ -129,12 +128,14 @@ class Replayer:
 
     def _first_call(self, key: tuple[Any, ...], addresses: list[int], args: list[Any]) -> list[Any]:
         """It compiles the plan and lets libraries set up, which a capture would not allow."""
-        outputs = self.program(args)
+        steps = [0]
+        outputs = self.program(args, before_step=steps.append)
+        most_bytes = max(steps[-1], len(self.program.script.fallback_ops) + 1) * _BYTES_PER_STEP
         with _lock:
             if len(self._kinds) >= _MOST_KINDS:
                 self._kinds = {key: kind for key, kind in self._kinds.items() if kind.recordings}
-            pays = _bytes_of(outputs[: self._user_outputs]) <= self._most_bytes
-            self._kinds.setdefault(key, _Kind(addresses, pays))
+            pays = _bytes_of(outputs[: self._user_outputs]) <= most_bytes
+            self._kinds.setdefault(key, _Kind(addresses, most_bytes, pays))
         return outputs
 
     def _recording_for(
@@ -145,7 +146,7 @@ class Replayer:
             if moved := {i for i, now, before in pairs if now != before} - kind.staged:
                 kind.staged |= moved
                 kind.recordings.clear()
-                kind.pays = _bytes_of([args[i] for i in kind.staged]) <= self._most_bytes
+                kind.pays = _bytes_of([args[i] for i in kind.staged]) <= kind.most_bytes
         for recording in kind.recordings:
             if recording.pool.is_free():
                 return recording

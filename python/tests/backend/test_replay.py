@@ -378,6 +378,15 @@ def test_a_backward_stops_recording_saved_tensors_that_move(replays):
     assert len(set(replays)) == 2
 
 
+def test_a_large_result_of_several_kernels_is_copied(replays):
+    def fn(x, y):
+        return x + 1, y.sum(0), y[1:].cumsum(1)
+
+    ours, args = replayed(fn), (normal(1100, 1024), normal(30, 20))
+    assert_matches([ours(*args) for _ in range(CALLS)], [fn(*args)] * CALLS)
+    assert replays
+
+
 def test_a_large_result_of_little_work_is_not_copied(replays):
     ours, x = replayed(lambda x: x + 1), normal(1100, 1024)
     assert_matches([ours(x) for _ in range(CALLS)], [x + 1] * CALLS)
