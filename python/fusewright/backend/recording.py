@@ -5,11 +5,12 @@ What a forward saves is lent instead, and no graph runs in that memory until it 
 """
 
 import contextlib
+import sys
 import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from itertools import accumulate, chain, starmap
 from typing import Any
 
 import torch
@@ -29,18 +30,26 @@ class NotCapturable(Exception):
 
 
 class _Loan:
-    """What a recording saves. Its tensors are made once, and each replay gives out views."""
+    """What a recording saves. Each replay gives out the same tensors, to spare the host's time."""
 
-    def __init__(self, memories: list[torch.Tensor], owner: object) -> None:
-        self.memories = memories
-        self._storages = [each.untyped_storage() for each in memories]
+    def __init__(self, layouts: list[tuple[Any, ...]], owner: object) -> None:
+        self.tensors = list(starmap(untracked_view, layouts))
+        layouts.clear()  # their uses of the storages must not count as ours
+        self._storages = [each.untyped_storage() for each in self.tensors]
         for storage in self._storages:
-            storage.owner = owner  # type: ignore[attr-defined]  # so a view keeps the memory
+            storage.owner = owner  # type: ignore[attr-defined]  # so a borrower keeps the memory
         self._handles = [each._cdata for each in self._storages]
         self._own_uses = self._uses()
 
     def _uses(self) -> int:
-        return sum(map(torch._C._storage_Use_Count, self._handles))
+        """By C++, by Python and by views. In one sum, so that no thread runs in between."""
+        return sum(
+            chain(
+                map(torch.Tensor._use_count, self.tensors),
+                map(sys.getrefcount, self.tensors),
+                map(torch._C._storage_Use_Count, self._handles),
+            )
+        )
 
     def is_returned(self) -> bool:
         return self._uses() == self._own_uses
@@ -136,13 +145,6 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
     return untracked_view(tensor.new_zeros(lead + span), tuple(tensor.shape), tensor.stride(), lead)
 
 
-@dataclass(frozen=True)
-class _Output:
-    source: int  # among the arguments, and after them the memories that are copied or lent
-    dtype: torch.dtype | None  # None for that of the source
-    layout: tuple[Any, ...] | None  # None for the source itself
-
-
 class Recording:
     def __init__(
         self,
@@ -162,54 +164,61 @@ class Recording:
         given = [self._staged.get(i, each) for i, each in enumerate(args)]
         self._graph, results = _capture(program, given, pool, device.index, may_wait)
         self._copied: list[torch.Tensor] = []
-        self._lent: list[torch.Tensor] = []
+        # How a replay makes each result that is no argument. A layout is sizes, strides and offset.
+        self._constants: list[Any] = []
+        self._views_of_args: list[tuple[Any, ...]] = []  # a position and a layout
+        self._views_of_copies: list[tuple[Any, ...]] = []  # a position, a type and a layout
+        self._lent_views: list[tuple[Any, ...]] = []  # a tensor and a layout
         # The results are dropped, so that later recordings may take their memory too.
-        self._outputs, self._order = self._describe(given, results, user_outputs)
-        self._loan = _Loan(self._lent, owner=(self._graph, program))
+        self._order = self._describe(given, results, user_outputs)
+        self._loan = _Loan(self._lent_views, owner=(self._graph, program))
 
-    def _memory_of(self, result: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        """All of its storage, as a tensor that does not own it."""
+    def _memory_of(self, result: torch.Tensor) -> torch.Tensor:
+        """All of its storage, as a tensor of words that does not own it."""
         owned = result.untyped_storage()
-        count = -(-owned.nbytes() // dtype.itemsize)
+        count = -(-owned.nbytes() // _WORD.itemsize)
         storage = torch._C._construct_storage_from_data_pointer(
-            owned.data_ptr(), self._device, count * dtype.itemsize
+            owned.data_ptr(), self._device, count * _WORD.itemsize
         )
-        return empty_on_gpu((0,), (1,), dtype).set_(storage, 0, (count,), (1,))
+        return empty_on_gpu((0,), (1,), _WORD).set_(storage, 0, (count,), (1,))
 
-    def _describe(
-        self, args: list[Any], results: list[Any], user_outputs: int
-    ) -> tuple[list[Any], list[int]]:
-        """Gives the distinct results, and each result's place among them."""
+    def _describe(self, args: list[Any], results: list[Any], user_outputs: int) -> list[int]:
+        """Gives each result's place among the arguments and all that a replay makes."""
         tensors = {i: x for i, x in enumerate(args) if isinstance(x, torch.Tensor)}
-        same = {id(x): i for i, x in tensors.items()}
         owners = {x.untyped_storage()._cdata: i for i, x in tensors.items()}
-        memories: dict[tuple[int, bool], int] = {}
-        outputs: dict[tuple[int, bool], Any] = {}
-        for position, result in enumerate(results):
-            is_users = position < user_outputs
-            described = result
-            if id(result) in same:
-                described = _Output(same[id(result)], None, None)
-            elif isinstance(result, torch.Tensor):
-                if result.device != self._device or result.is_conj() or result.is_neg():
+        copies: dict[int, int] = {}
+        lent: dict[int, torch.Tensor] = {}
+
+        def recipe_of(result: Any, is_users: bool) -> tuple[list[Any], Any]:
+            if not isinstance(result, torch.Tensor):
+                return self._constants, result
+            if result.device != self._device or result.is_conj() or result.is_neg():
+                raise NotCapturable
+            storage, offset = result.untyped_storage()._cdata, result.storage_offset()
+            axes = tuple(result.shape), result.stride()
+            if (i := owners.get(storage)) is not None:
+                if args[i].dtype != result.dtype:
                     raise NotCapturable
-                storage, offset = result.untyped_storage(), result.storage_offset()
-                if (source := owners.get(storage._cdata)) is not None:
-                    if args[source].dtype != result.dtype:
-                        raise NotCapturable
-                    offset -= args[source].storage_offset()
-                elif (source := memories.get((storage._cdata, is_users))) is None:
-                    source = memories[storage._cdata, is_users] = len(args) + len(memories)
-                    if is_users:
-                        self._copied.append(self._memory_of(result, _WORD))
-                    else:
-                        self._lent.append(self._memory_of(result, result.dtype))
-                is_typed = [*args, *self._copied, *self._lent][source].dtype == result.dtype
-                layout = tuple(result.shape), result.stride(), offset
-                described = _Output(source, None if is_typed else result.dtype, layout)
-            outputs.setdefault((id(result), is_users), described)
-        places = {key: i for i, key in enumerate(outputs)}
-        return [*outputs.values()], [places[id(x), i < user_outputs] for i, x in enumerate(results)]
+                return self._views_of_args, (i, (*axes, offset - args[i].storage_offset()))
+            if is_users:
+                if storage not in copies:
+                    copies[storage] = len(self._copied)
+                    self._copied.append(self._memory_of(result))
+                return self._views_of_copies, (copies[storage], result.dtype, (*axes, offset))
+            if storage not in lent:
+                lent[storage] = self._memory_of(result)
+            return self._lent_views, (lent[storage].view(result.dtype), *axes, offset)
+
+        keys = [(id(x), i < user_outputs) for i, x in enumerate(results)]
+        places = {(id(x), each): (args, i) for i, x in tensors.items() for each in (False, True)}
+        for key, result in zip(keys, results, strict=True):
+            if key not in places:
+                group, recipe = recipe_of(result, is_users=key[1])
+                places[key] = group, len(group)
+                group.append(recipe)
+        groups = args, self._constants, self._views_of_args, self._views_of_copies, self._lent_views
+        starts = dict(zip(map(id, groups), accumulate(map(len, groups), initial=0), strict=False))
+        return [starts[id(group)] + i for group, i in map(places.__getitem__, keys)]
 
     def replay(self, args: list[Any]) -> list[Any]:
         for position, buffer in self._staged.items():
@@ -221,13 +230,14 @@ class Recording:
         elif copies:
             copies[0].copy_(self._copied[0])
         self.pool.loan = self._loan
-        sources = args + copies + self._lent
-        outputs = [_rebuilt(x, sources) if isinstance(x, _Output) else x for x in self._outputs]
-        return [outputs[i] for i in self._order]
-
-
-def _rebuilt(output: _Output, sources: list[Any]) -> Any:
-    source = sources[output.source]
-    if output.layout is None:
-        return source
-    return untracked_view(source.view(output.dtype) if output.dtype else source, *output.layout)
+        values = [
+            *args,
+            *self._constants,
+            *[untracked_view(args[i], *layout) for i, layout in self._views_of_args],
+            *[
+                untracked_view(copies[i].view(dtype), *layout)
+                for i, dtype, layout in self._views_of_copies
+            ],
+            *self._loan.tensors,
+        ]
+        return [values[i] for i in self._order]

@@ -86,7 +86,8 @@ class Replayer:
         self._host_scalars: list[int] = []
         self._fixed: list[int] = []
         self._movable: list[int] = []
-        self._shaped: list[int] = []
+        self._sized: list[int] = []
+        self._strided: list[int] = []
         for i, node in enumerate(graph.find_nodes(op="placeholder")):
             fake = fake_of(node)
             if not isinstance(fake, torch.Tensor):
@@ -96,9 +97,11 @@ class Replayer:
             else:
                 is_fixed = i in static or storages_of(node) & pinned
                 (self._fixed if is_fixed else self._movable).append(i)
-                # Dynamo guards the forward's layouts, but a hook may change a saved tensor's.
+                if free_symbols(fake):
+                    self._sized.append(i)
+                # Dynamo guards the forward's strides, but a hook may change a saved tensor's.
                 if facts.kind == "backward" or free_symbols(fake):
-                    self._shaped.append(i)
+                    self._strided.append(i)
 
     def __call__(self, args: list[Any]) -> list[Any]:
         self.was_replayed = False
@@ -106,14 +109,15 @@ class Replayer:
             if not self._is_capturable or _is_watched():
                 return self.program(args)
             stream = _stream_of(self._device)
-            addresses = [_address_of(args[i]) for i in self._movable]
+            addresses = _addresses_of(args, self._movable)
             key = (
                 stream,
                 *[args[i] for i in self._numbers],
                 *[repr(args[i].item()) for i in self._host_scalars],  # since 0.0 == -0.0
-                *[_address_of(args[i]) for i in self._fixed],
+                *_addresses_of(args, self._fixed),
                 *[address % 16 for address in addresses],
-                *[(x.shape, x.stride()) for i in self._shaped if (x := args[i]) is not None],
+                *[x.shape for i in self._sized if (x := args[i]) is not None],
+                *[x.stride() for i in self._strided if (x := args[i]) is not None],
             )
             if (kind := self._kinds.get(key)) is None:
                 return self._first_call(key, addresses, args)
@@ -181,8 +185,8 @@ def _stream_of(device: torch.device) -> tuple[int, int]:
     return device.index, torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def _address_of(tensor: torch.Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+def _addresses_of(args: list[Any], positions: list[int]) -> list[int]:
+    return [0 if (x := args[i]) is None else x.data_ptr() for i in positions]
 
 
 def _is_watched() -> bool:

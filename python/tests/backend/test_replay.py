@@ -265,6 +265,19 @@ def test_several_forwards_before_their_backwards(replays):
     assert len({each.pool for each in replays}) >= 3
 
 
+@pytest.mark.parametrize("keep", [lambda x: x, lambda x: x.detach()], ids=["itself", "a view"])
+def test_a_saved_tensor_that_is_kept_past_the_backward_stays_whole(keep, replays):
+    ours, kept = replayed(mlp()), []
+    for _ in range(CALLS):
+        y = ours(normal(4, 16))
+        saved = [keep(each) for each in y.grad_fn.saved_tensors]
+        kept.append((saved, [each.clone() for each in saved]))
+        y.sum().backward()
+    assert replays
+    for saved, copies in kept:
+        assert_matches(saved, copies, tolerance=0, layouts=False)
+
+
 def test_losses_that_are_kept_take_only_a_few_pools(replays):
     model, x = mlp(), normal(4, 16)
     ours = replayed(model)
