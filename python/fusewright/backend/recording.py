@@ -43,13 +43,12 @@ class _Loan:
 
     def _uses(self) -> int:
         """By C++, by Python and by views. In one sum, so that no thread runs in between."""
-        return sum(
-            chain(
-                map(torch.Tensor._use_count, self.tensors),
-                map(sys.getrefcount, self.tensors),
-                map(torch._C._storage_Use_Count, self._handles),
-            )
+        counts: chain[int] = chain(
+            map(torch.Tensor._use_count, self.tensors),  # type: ignore[attr-defined]
+            map(sys.getrefcount, self.tensors),
+            map(torch._C._storage_Use_Count, self._handles),
         )
+        return sum(counts)
 
     def is_returned(self) -> bool:
         return self._uses() == self._own_uses
