@@ -86,8 +86,7 @@ class Replayer:
         self._host_scalars: list[int] = []
         self._fixed: list[int] = []
         self._movable: list[int] = []
-        self._sized: list[int] = []
-        self._strided: list[int] = []
+        self._shaped: list[int] = []
         for i, node in enumerate(graph.find_nodes(op="placeholder")):
             fake = fake_of(node)
             if not isinstance(fake, torch.Tensor):
@@ -97,11 +96,9 @@ class Replayer:
             else:
                 is_fixed = i in static or storages_of(node) & pinned
                 (self._fixed if is_fixed else self._movable).append(i)
-                if free_symbols(fake):
-                    self._sized.append(i)
-                # Dynamo guards the forward's strides, but a hook may change a saved tensor's.
+                # Dynamo guards the forward's layouts, but a hook may change a saved tensor's.
                 if facts.kind == "backward" or free_symbols(fake):
-                    self._strided.append(i)
+                    self._shaped.append(i)
 
     def __call__(self, args: list[Any]) -> list[Any]:
         self.was_replayed = False
@@ -116,8 +113,7 @@ class Replayer:
                 *[repr(args[i].item()) for i in self._host_scalars],  # since 0.0 == -0.0
                 *_addresses_of(args, self._fixed),
                 *[address % 16 for address in addresses],
-                *[x.shape for i in self._sized if (x := args[i]) is not None],
-                *[x.stride() for i in self._strided if (x := args[i]) is not None],
+                *[(x.shape, x.stride()) for i in self._shaped if (x := args[i]) is not None],
             )
             if (kind := self._kinds.get(key)) is None:
                 return self._first_call(key, addresses, args)
